@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.20)
+project(op_workbench LANGUAGES CXX)
+
+set(WB_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# The loops here run over a few dimensions, where vectorizing only adds set-up.
+add_compile_options(-Wall -Wextra -fno-tree-vectorize)
+if(WB_SANITIZE)
+  add_compile_options(-fsanitize=${WB_SANITIZE} -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=${WB_SANITIZE})
+elseif(SKBUILD)
+  # A call crosses several small functions of the core and the bridge.
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+endif()
+
+# The core is given no path to Python's headers.
+find_package(Threads REQUIRED)
+file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cc)
+add_library(core STATIC ${core_sources})
+target_include_directories(core PUBLIC native)
+target_link_libraries(core PUBLIC Threads::Threads)
+
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB module_sources CONFIGURE_DEPENDS native/bridge/*.cc native/module/*.cc)
+  pybind11_add_module(_native ${module_sources})
+  target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+  target_compile_options(_native PRIVATE -fno-plt)
+  target_link_libraries(_native PRIVATE core)
+  install(TARGETS _native DESTINATION workbench)
+else()
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cc)
+  add_executable(core_tests ${test_sources})
+  target_link_libraries(core_tests PRIVATE core)
+endif()

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/revision.h"
+
+namespace wb {
+
+/// One instance of one revision, behind its capability mask. It holds the op's code to the
+/// schema and the rules. Safe from any thread; `execute` may run on several at once.
+class Adapter {
+ public:
+  using Specs = std::shared_ptr<const Ports<Spec>>;
+
+  Adapter(RevisionPtr revision, Ref state)
+      : revision_(std::move(revision)), state_(std::move(state)) {}
+
+  /// With a new instance.
+  static std::shared_ptr<Adapter> Create(RevisionPtr revision, const Ref& arguments);
+
+  const RevisionPtr& revision() const { return revision_; }
+  const Ref& state() const { return state_; }
+
+  /// The specs of all outputs. Cached by signature.
+  Specs Infer(const Call& call) const;
+
+  /// Runs once for each signature, however many threads ask.
+  void Compile(const Call& call);
+
+  /// Infers and compiles as far as the revision can, executes, and checks the result.
+  void Execute(const Call& call, Ports<Tensor>& outputs);
+
+  /// A gradient for each input of `call`, which gave `outputs`.
+  Ports<Tensor> Backward(const Call& call, const Ports<Tensor>& outputs,
+                         const Ports<Tensor>& output_gradients) const;
+
+  std::string Serialize() const;
+  void Deserialize(const std::string& data);
+
+ private:
+  Specs RunInfer(const Call& call, const Signature& signature) const;
+  void CheckOutputs(const Call& call, const Ports<Spec>& expected,
+                    const Ports<Tensor>& outputs) const;
+
+  const RevisionPtr revision_;
+  const Ref state_;
+  SignatureCache<bool> compiled_;
+  Turn compiling_;
+};
+
+}  // namespace wb

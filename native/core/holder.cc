@@ -1,0 +1,166 @@
+#include "core/holder.h"
+
+#include "core/error.h"
+#include "core/frame.h"
+
+namespace wb {
+
+Holder::Use::Use(const Lock& lock, Holder& holder) : adapter_(holder.adapter_) {
+  if (!adapter_->revision()->Can(kSerialize)) return;
+  holder_ = &holder;
+  forks_ = ForkCount(lock);
+  ++holder.Running(lock);
+}
+
+Holder::Use::~Use() {
+  if (!holder_) return;
+  const Lock lock;
+  if (forks_ == ForkCount(lock)) --holder_->Running(lock);
+}
+
+uint32_t& Holder::Running(const Lock& lock) {
+  if (std::exchange(running_forks_, ForkCount(lock)) != ForkCount(lock)) running_ = 0;
+  return running_;
+}
+
+void Holder::CheckOpen(const Lock&) const {
+  if (closed_) {
+    Fail(Fault::kStale, entry_->op(), "holder ", id_, " ended when ", closure_,
+         ". Make a new one with op.holder().");
+  }
+}
+
+Holder::Use Holder::Acquire() {
+  {
+    const Lock lock;
+    if (adapter_ && !pinned_ && entry_->Holds(lock, adapter_->revision()) && !moving_.Taken(lock)) {
+      return Use(lock, *this);
+    }
+  }
+  return Follow();
+}
+
+[[gnu::noinline]] Holder::Use Holder::Follow() {
+  for (bool stay = false;;) {
+    RevisionPtr target;
+    bool my_turn = false;
+    {
+      const Lock lock;
+      CheckOpen(lock);
+      const RevisionPtr& wanted = pinned_ ? pinned_ : entry_->Current(lock);
+      if (adapter_) {
+        const bool settled = stay || adapter_->revision() == wanted || refused_ == wanted;
+        if (settled && !moving_.Taken(lock)) return Use(lock, *this);
+        // A call from the holder's own code cannot wait for that code to finish.
+        const bool stateful = adapter_->revision()->Can(kSerialize);
+        if (stateful && Frame::Inside(adapter_.get())) return Use(lock, *this);
+      }
+      if (moving_.Mine(lock)) {
+        Fail(Fault::kRecursion, entry_->op(), "holder ", id_,
+             " was called while its instance was being made. Call it from execute instead.");
+      }
+      target = wanted;
+      my_turn = moving_.Take(lock);
+    }
+    if (my_turn) {
+      const Turn::Guard guard{moving_};
+      stay = !MoveTo(target);
+    } else {
+      target->callbacks.pause();
+    }
+  }
+}
+
+bool Holder::MoveTo(const RevisionPtr& target) {
+  const std::shared_ptr<Adapter> old = Peek();
+  std::shared_ptr<Adapter> next;
+  if (old && old->revision()->Can(kSerialize) && target->Can(kSerialize)) {
+    if (!AwaitIdle(*target)) return false;
+    try {
+      const std::string state = old->Serialize();
+      next = Adapter::Create(target, arguments_);
+      next->Deserialize(state);
+    } catch (const Error& error) {
+      if (error.fault() == Fault::kInterrupt) throw;
+      RevisionPtr refused = target;
+      {
+        const Lock lock;
+        refused_.swap(refused);
+      }
+      target->callbacks.warn(Message(
+          target->op(), "holder ", id_, " could not restore its state in revision ", target->number,
+          " (", error.what(), "), so it stays on revision ", old->revision()->number,
+          ". Mend the class, or close the holder to start afresh."));
+      return false;
+    }
+  } else {
+    next = Adapter::Create(target, arguments_);
+  }
+  const Lock lock;
+  if (!closed_) adapter_.swap(next);
+  overdue_ = false;
+  return true;
+}
+
+bool Holder::AwaitIdle(const Revision& target) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  do {
+    {
+      const Lock lock;
+      if (Running(lock) == 0) return true;
+    }
+    if (overdue_) return false;
+    target.callbacks.pause();
+  } while (std::chrono::steady_clock::now() < deadline);
+  overdue_ = true;
+  target.callbacks.warn(Message(target.op(), "holder ", id_, " is still busy on another thread, ",
+                                "so its state cannot move to revision ", target.number,
+                                " yet. Calls run the older revision until it is idle."));
+  return false;
+}
+
+void Holder::Keep(std::unique_ptr<Lease> lease) {
+  const Lock lock;
+  if (!closed_) lease_.swap(lease);
+}
+
+void Holder::Pin() {
+  const Use use = Acquire();
+  RevisionPtr revision = use->revision();
+  const Lock lock;
+  pinned_.swap(revision);
+}
+
+void Holder::Unpin() {
+  RevisionPtr revision;
+  const Lock lock;
+  CheckOpen(lock);
+  pinned_.swap(revision);
+}
+
+void Holder::Close(const std::string& reason) {
+  // Destroyed after the lock is released, and the lease first: the instance's destructor
+  // may look the op up again.
+  std::shared_ptr<Adapter> adapter;
+  RevisionPtr pinned, refused;
+  std::unique_ptr<Lease> lease;
+  const Lock lock;
+  if (closed_.exchange(true)) return;
+  closure_ = reason;
+  adapter_.swap(adapter);
+  pinned_.swap(pinned);
+  refused_.swap(refused);
+  lease_.swap(lease);
+}
+
+bool Holder::pinned() const {
+  const Lock lock;
+  return pinned_ != nullptr;
+}
+
+std::shared_ptr<Adapter> Holder::Peek() const {
+  const Lock lock;
+  return adapter_;
+}
+
+}  // namespace wb

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "core/adapter.h"
+#include "core/registry.h"
+
+namespace wb {
+
+/// One live instance of an op. It follows its entry's revisions and carries its state along.
+/// Safe from any thread.
+class Holder {
+ public:
+  /// Pins an adapter for a call: whatever happens to the holder, the call finishes on it.
+  /// The holder must outlive this.
+  class Use {
+   public:
+    Use(Use&& other) noexcept
+        : holder_(std::exchange(other.holder_, nullptr)),
+          forks_(other.forks_),
+          adapter_(std::move(other.adapter_)) {}
+    ~Use();
+    Adapter* operator->() const { return adapter_.get(); }
+
+   private:
+    friend class Holder;
+    Use(const Lock& lock, Holder& holder);
+
+    Holder* holder_ = nullptr;  ///< Set if this counts as running.
+    uint32_t forks_ = 0;
+    std::shared_ptr<Adapter> adapter_;
+  };
+
+  /// The instance is made on first use, from `arguments`. Given a revision, it starts pinned to it.
+  Holder(std::shared_ptr<Entry> entry, std::string id, Ref arguments, RevisionPtr pinned = nullptr)
+      : entry_(std::move(entry)),
+        id_(std::move(id)),
+        arguments_(std::move(arguments)),
+        pinned_(std::move(pinned)) {}
+
+  /// Moves to the current revision if it must, and pins the result.
+  Use Acquire();
+
+  /// Keeps the entry in use until the holder is closed.
+  void Keep(std::unique_ptr<Lease> lease);
+
+  void Pin();
+  void Unpin();
+
+  /// Detaches at once; calls in progress finish. Later ones are told `reason`.
+  void Close(const std::string& reason);
+
+  const std::string& id() const { return id_; }
+  const Entry& entry() const { return *entry_; }
+  const Ref& arguments() const { return arguments_; }
+  bool closed() const { return closed_; }
+  bool pinned() const;
+
+  /// The adapter as it is, without following an edit. Null before first use and after closing.
+  std::shared_ptr<Adapter> Peek() const;
+
+  /// Kept by whoever owns the holder, under its own exclusion.
+  uint64_t calls = 0;
+
+  /// How long state waits for calls in progress before it moves. They may in turn be waiting for
+  /// the caller, so past this it warns, and calls stay on the old revision until they finish.
+  std::chrono::milliseconds patience{3000};
+
+ private:
+  Use Follow();
+  bool MoveTo(const RevisionPtr& target);
+  bool AwaitIdle(const Revision& target);
+  uint32_t& Running(const Lock& lock);
+  void CheckOpen(const Lock&) const;
+
+  const std::shared_ptr<Entry> entry_;
+  const std::string id_;
+  const Ref arguments_;
+  std::shared_ptr<Adapter> adapter_;
+  RevisionPtr pinned_;
+  RevisionPtr refused_;  ///< Could not restore the state, so is not tried again.
+  std::unique_ptr<Lease> lease_;
+  std::atomic<bool> closed_{false};
+  std::string closure_;
+  Turn moving_;
+  bool overdue_ = false;
+  uint32_t running_ = 0;
+  uint32_t running_forks_ = 0;
+};
+
+}  // namespace wb

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "core/schema.h"
+#include "core/signature.h"
+
+namespace wb {
+
+enum Capability : uint32_t {
+  kInfer = 1 << 0,
+  kExecute = 1 << 1,
+  kCompile = 1 << 2,
+  kBackward = 1 << 3,
+  kSerialize = 1 << 4,
+};
+
+std::vector<std::string> CapabilityNames(uint32_t mask);
+
+/// What a registry entry is known by.
+struct Descriptor {
+  std::string op;
+  std::string key;  ///< module:qualname:op
+  uint32_t capabilities = 0;
+};
+
+/// An op's code. Any thread may call any of it, never under a Lock. `state` is what `create` made.
+struct Callbacks {
+  /// May be left out by an op that keeps no state.
+  std::function<Ref(const Ref& arguments)> create;
+  std::function<Ports<Spec>(const Ref& state, const Call&)> infer;
+  std::function<void(const Ref& state, const Call&)> compile;
+  std::function<void(const Ref& state, const Call&, Ports<Tensor>& outputs)> execute;
+  std::function<Ports<Tensor>(const Ref& state, const Call&, const Ports<Tensor>& outputs,
+                              const Ports<Tensor>& output_gradients)>
+      backward;
+  std::function<std::string(const Ref& state)> serialize;
+  std::function<void(const Ref& state, const std::string& data)> deserialize;
+
+  /// Where a capability's code is written, for messages.
+  std::function<std::string(Capability)> locate = [](Capability) { return "native code"; };
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
+  /// Called while waiting for another thread: lets it run, and throws on an interrupt.
+  std::function<void()> pause = [] { std::this_thread::yield(); };
+};
+
+/// One version of an op. Shared as const, so a call that holds one is not disturbed by edits.
+struct Revision {
+  Descriptor descriptor;
+  int number = 0;
+  Schema schema;
+  Callbacks callbacks;
+  AttributeMask infer_reads = kAllAttributes;
+  bool infer_reads_state = false;  ///< If so, its answers cannot be cached.
+  std::shared_ptr<void> context;   ///< For whoever made the callbacks.
+  mutable SignatureCache<Ports<Spec>> inferred;
+
+  const std::string& op() const { return descriptor.op; }
+  bool Can(Capability capability) const { return descriptor.capabilities & capability; }
+
+  /// Throws Fault::kUnsupported, naming the op and the capability.
+  void Require(Capability capability) const {
+    if (!Can(capability)) Refuse(capability);
+  }
+
+  /// Throws Fault::kDefinition for an empty descriptor, or a capability without its callback.
+  void Validate() const;
+
+ private:
+  [[noreturn]] void Refuse(Capability capability) const;
+};
+
+using RevisionPtr = std::shared_ptr<const Revision>;
+
+}  // namespace wb

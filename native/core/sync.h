@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <thread>
+
+namespace wb {
+
+/// Holds the core's only lock. What it guards is brief and runs no foreign code, so one lock
+/// is enough: there is no lock order, and a fork has a single thing to wait for.
+class Lock {
+ public:
+  Lock();
+  ~Lock();
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+};
+
+/// Grows in a forked child, where whatever other threads were doing will never finish.
+uint32_t ForkCount(const Lock&);
+
+/// The right to do slow work, such as compiling, that other threads must wait for and not repeat.
+class Turn {
+ public:
+  /// Gives a turn back at the end of a scope.
+  struct Guard {
+    Turn& turn;
+    ~Guard() {
+      const Lock lock;
+      turn.owner_ = {};
+    }
+  };
+
+  bool Taken(const Lock& lock) const {
+    return owner_ != std::thread::id() && (forks_ == ForkCount(lock) || Mine(lock));
+  }
+  bool Mine(const Lock&) const { return owner_ == std::this_thread::get_id(); }
+
+  bool Take(const Lock& lock) {
+    if (Taken(lock)) return false;
+    owner_ = std::this_thread::get_id();
+    forks_ = ForkCount(lock);
+    return true;
+  }
+
+ private:
+  std::thread::id owner_;
+  uint32_t forks_ = 0;
+};
+
+}  // namespace wb

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+
+#include "core/ref.h"
+#include "core/small_vector.h"
+
+namespace wb {
+
+/// An element type. The set is open, because ml_dtypes keeps adding to it.
+struct DType {
+  /// The one DType of that name, so that addresses can be compared. It lives for ever.
+  static const DType* Intern(const std::string& name, size_t size);
+
+  std::string name;  ///< As NumPy spells it.
+  size_t size;       ///< In bytes.
+  size_t index;      ///< Counts from zero, for side tables.
+};
+
+using Dims = SmallVector<int64_t, 6>;
+
+/// In an inferred shape, a dimension that only the kernel can know.
+constexpr int64_t kUnknown = -1;
+
+struct Spec {
+  const DType* dtype = nullptr;
+  Dims shape;
+
+  /// Whether `actual` equals this in all but the unknown dimensions.
+  bool Admits(const Spec& actual) const {
+    if (dtype != actual.dtype || shape.size() != actual.shape.size()) return false;
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (shape[i] != actual.shape[i] && shape[i] != kUnknown) return false;
+    }
+    return true;
+  }
+};
+
+/// Prints as `float32 (3, None)`.
+std::ostream& operator<<(std::ostream& out, const Spec& spec);
+
+/// Inference reads only the Spec. A tensor with no dtype stands for a gradient that is absent.
+struct Tensor : Spec {
+  void* data = nullptr;
+  bool contiguous = true;  ///< In C order and aligned. If not, only `owner` knows the layout.
+  Ref owner;               ///< Keeps `data` alive.
+};
+
+/// The values on an op's inputs or outputs, flattened. A port is one declared input or output:
+/// a required one has one value, an optional one up to one, and a dynamic one any number.
+template <class T>
+struct Ports {
+  SmallVector<T, 4> values;
+  SmallVector<uint32_t, 6> counts;
+
+  void StartPort() { counts.push_back(0); }
+
+  /// Adds a port with one value.
+  T& AddPort() {
+    counts.push_back(1);
+    return values.emplace_back();
+  }
+
+  /// Adds a value to the port started last.
+  T& Add() {
+    ++counts.back();
+    return values.emplace_back();
+  }
+};
+
+}  // namespace wb

@@ -1,0 +1,72 @@
+# Every target does its own set-up in .venv. It needs Python 3.11+, make and a C++17 compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+BUILD := $(VENV)/build
+PIP := $(BIN)/python -m pip install --quiet
+NATIVE := $(shell find native -type f)
+CXX_FILES := $(shell find native tests -name '*.h' -o -name '*.cc')
+export PATH := $(BIN):$(PATH)
+
+.PHONY: lab test test-all test-native lint format notebooks bench clean
+
+lab: $(VENV)/.installed $(VENV)/.lab
+	$(BIN)/jupyter lab notebooks/tour.ipynb $(LAB_FLAGS)
+
+test: $(VENV)/.installed $(VENV)/.group-test test-native
+	$(BIN)/pytest --nbval -m "not heavy"
+
+test-all: test $(VENV)/.group-frameworks
+	$(MAKE) test-native SANITIZE=address,undefined
+	$(MAKE) test-native SANITIZE=thread
+	$(BIN)/pytest --nbval -m heavy
+
+comma := ,
+CORE_BUILD = $(BUILD)/core$(subst $(comma),-,$(SANITIZE:%=-%))
+test-native: $(VENV)/.group-build
+	$(BIN)/cmake -S . -B $(CORE_BUILD) -G Ninja --log-level=WARNING -DWB_SANITIZE=$(SANITIZE)
+	$(BIN)/cmake --build $(CORE_BUILD)
+	$(CORE_BUILD)/core_tests
+
+lint: $(VENV)/.installed $(VENV)/.group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.group-lint
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format --quiet
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+# Runs the notebooks again and stores their outputs.
+notebooks: $(VENV)/.installed $(VENV)/.lab
+	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --log-level=WARN \
+		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
+		--CoalesceStreamsPreprocessor.enabled=True notebooks/*.ipynb
+
+bench: $(VENV)/.installed $(VENV)/.group-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf $(VENV) dist
+
+$(VENV)/.created:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) "pip>=25.1"
+	touch $@
+
+$(VENV)/.group-%: pyproject.toml $(VENV)/.created
+	$(PIP) --group $*
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.group-build CMakeLists.txt $(NATIVE)
+	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD)/module --editable .
+	touch $@
+
+$(VENV)/.lab: $(VENV)/.created
+	$(PIP) "jupyterlab>=4"
+	touch $@

@@ -1,0 +1,133 @@
+#include "bridge/program.h"
+
+#include <structmember.h>
+
+#include "bridge/arrays.h"
+#include "bridge/attributes.h"
+
+namespace wb::bridge {
+namespace {
+
+struct Context {
+  std::string op;
+  Ref weak_program;
+  const Binder* binder;
+
+  py::object Program() const {
+    py::object program = Vectorcall(Object(weak_program), nullptr, 0);
+    if (program.is_none()) Fail(Fault::kStale, op, "this revision is gone. Call the op again.");
+    return program;
+  }
+
+  /// Runs the op's code with the GIL. Its exception gains a note that names the op.
+  template <class Function>
+  auto Run(Function function) const {
+    const Gil gil;
+    try {
+      return function();
+    } catch (const PythonError& error) {
+      try {
+        CallMethod(Program(), "annotate", error.value());
+      } catch (const Error&) {
+        // Out of stack, most likely. The user's exception matters more than its note.
+      }
+      throw;
+    }
+  }
+};
+
+void Execute(const Context& context, const Ref& state, const Call& call, Ports<Tensor>& outputs) {
+  PyObject* instance = Object(state).ptr();
+  // `execute` is one of the instance's __slots__. Looking it up by name would be a tenth of a call.
+  static const Py_ssize_t offset = [&] {
+    PyObject* slot = PyDict_GetItemString(Py_TYPE(instance)->tp_dict, "execute");
+    return reinterpret_cast<PyMemberDescrObject*>(slot)->d_member->offset;
+  }();
+  auto kernel = py::reinterpret_borrow<py::object>(
+      *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(instance) + offset));
+  if (kernel.is_none()) kernel = CallMethod(instance, "find_execute");
+  context.binder->Execute(kernel, call, outputs);
+}
+
+Ports<Tensor> Backward(const Ref& state, const Call& call, const Ports<Tensor>& outputs,
+                       const Ports<Tensor>& output_gradients) {
+  Ports<Tensor> gradients =
+      ToTensors(CallMethod(Object(state), "backward", Views(output_gradients), Views(outputs),
+                           Views(call.inputs), AttributeValues(call)));
+  for (Tensor& gradient : gradients.values) {
+    if (gradient.dtype) MakeExclusive(gradient);
+  }
+  return gradients;
+}
+
+/// The revision that holds these also owns `c`.
+Callbacks MakeCallbacks(const Context* c) {
+  Callbacks callbacks;
+  callbacks.create = [c](const Ref& arguments) {
+    return c->Run([&] { return Own(CallMethod(c->Program(), "create", Object(arguments))); });
+  };
+  callbacks.infer = [c](const Ref& state, const Call& call) {
+    return c->Run([&] {
+      return ToSpecs(CallMethod(Object(state), "infer", Specs(call.inputs), AttributeValues(call)));
+    });
+  };
+  callbacks.compile = [c](const Ref& state, const Call& call) {
+    c->Run(
+        [&] { CallMethod(Object(state), "compile", Specs(call.inputs), AttributeValues(call)); });
+  };
+  callbacks.execute = [c](const Ref& state, const Call& call, Ports<Tensor>& outputs) {
+    c->Run([&] { Execute(*c, state, call, outputs); });
+  };
+  callbacks.backward = [c](const auto&... args) {
+    return c->Run([&] { return Backward(args...); });
+  };
+  callbacks.serialize = [c](const Ref& state) {
+    return c->Run([&] { return CallMethod(Object(state), "serialize").cast<std::string>(); });
+  };
+  callbacks.deserialize = [c](const Ref& state, const std::string& data) {
+    c->Run([&] { CallMethod(Object(state), "deserialize", py::bytes(data)); });
+  };
+  callbacks.locate = [c](Capability capability) {
+    const Gil gil;
+    return CallMethod(c->Program(), "locate", CapabilityNames(capability)[0]).cast<std::string>();
+  };
+  callbacks.warn = [c](const std::string& message) {
+    const Gil gil;
+    CallMethod(c->Program(), "warn", message);
+  };
+  callbacks.pause = Pause;
+  return callbacks;
+}
+
+}  // namespace
+
+RevisionPtr MakeRevision(py::handle program) {
+  const auto& binder = program.attr("binder").cast<const Binder&>();
+  const auto context =
+      std::make_shared<Context>(Context{binder.schema().op, Own(py::weakref(program)), &binder});
+  auto revision = std::make_shared<Revision>();
+  revision->descriptor = {context->op, program.attr("key").cast<std::string>(), 0};
+  const py::object capabilities = program.attr("capabilities");
+  for (uint32_t bit = 1; bit; bit <<= 1) {
+    for (const std::string& name : CapabilityNames(bit)) {
+      if (capabilities.contains(name)) revision->descriptor.capabilities |= bit;
+    }
+  }
+  revision->number = program.attr("number").cast<int>();
+  revision->schema = binder.schema();
+  revision->callbacks = MakeCallbacks(context.get());
+  revision->infer_reads = 0;
+  for (const py::handle index : program.attr("infer_reads")) {
+    revision->infer_reads |= AttributeMask{1} << std::min(index.cast<int>(), 63);
+  }
+  revision->infer_reads_state = program.attr("infer_reads_state").cast<bool>();
+  revision->context = context;
+  revision->Validate();
+  return revision;
+}
+
+const Binder& BinderOf(const Revision& revision) {
+  return *static_cast<const Context*>(revision.context.get())->binder;
+}
+
+}  // namespace wb::bridge

@@ -1,0 +1,133 @@
+#include "bridge/python.h"
+
+#include <atomic>
+#include <vector>
+
+#include "core/sync.h"
+
+namespace wb::bridge {
+namespace {
+
+std::atomic<bool> gate_closed{false};
+auto& queued_releases = *new std::vector<PyObject*>;
+
+bool HoldsGil() {
+  // PyGILState_Check answers yes whenever it cannot tell, as after finalization.
+#if PY_VERSION_HEX >= 0x030D0000
+  return PyThreadState_GetUnchecked() != nullptr;
+#else
+  const PyThreadState* current = _PyThreadState_UncheckedGet();
+  return current && current == PyGILState_GetThisThreadState();
+#endif
+}
+
+void Decref(PyObject* object) noexcept {
+  ParkOnExit([&] { Py_DECREF(object); });
+}
+
+int ReleaseQueued(void* = nullptr) {
+  std::vector<PyObject*> objects;
+  {
+    const Lock lock;
+    objects.swap(queued_releases);
+  }
+  for (PyObject* object : objects) Decref(object);
+  return 0;
+}
+
+std::string Describe(py::handle exception) {
+  std::string text = Py_TYPE(exception.ptr())->tp_name;
+  const auto message =
+      py::reinterpret_steal<py::object>(ParkOnExit([&] { return PyObject_Str(exception.ptr()); }));
+  const char* utf8 = message ? PyUnicode_AsUTF8(message.ptr()) : nullptr;
+  if (utf8 && *utf8) (text += ": ") += utf8;
+  PyErr_Clear();
+  return text;
+}
+
+py::object ExceptionType(Fault fault) {
+  const auto ours = [](const char* name) {
+    return py::module_::import("workbench.errors").attr(name).cast<py::object>();
+  };
+  switch (fault) {
+    case Fault::kDefinition: return ours("DefinitionError");
+    case Fault::kCall: return ours("CallError");
+    case Fault::kContract: return ours("ContractError");
+    case Fault::kUnsupported: return ours("UnsupportedError");
+    case Fault::kInUse: return ours("InUseError");
+    case Fault::kStale: return ours("StaleError");
+    case Fault::kRecursion: return py::reinterpret_borrow<py::object>(PyExc_RecursionError);
+    case Fault::kInterrupt: return py::reinterpret_borrow<py::object>(PyExc_KeyboardInterrupt);
+    case Fault::kKernel: break;
+  }
+  return py::reinterpret_borrow<py::object>(PyExc_RuntimeError);
+}
+
+}  // namespace
+
+void Release(void* pointer) noexcept {
+  auto* object = static_cast<PyObject*>(pointer);
+  if (HoldsGil()) return Decref(object);
+  if (gate_closed) return;
+  {
+    const Lock lock;
+    queued_releases.push_back(object);
+    if (queued_releases.size() > 1) return;
+  }
+  Py_AddPendingCall(ReleaseQueued, nullptr);
+}
+
+Gil::Gil() : taken_(!HoldsGil()) {
+  if (!taken_) return;
+  if (gate_closed) throw Error(Fault::kStale, "Python is exiting, so ops can no longer run.");
+  state_ = ParkOnExit(PyGILState_Ensure);
+  ReleaseQueued();
+}
+
+Gil::~Gil() {
+  if (taken_) PyGILState_Release(state_);
+}
+
+PythonError::PythonError(py::object value)
+    : Error(PyErr_GivenExceptionMatches(value.ptr(), PyExc_Exception) ? Fault::kKernel
+                                                                      : Fault::kInterrupt,
+            Describe(value)),
+      value_(std::make_shared<Ref>(Own(std::move(value)))) {}
+
+void PythonError::Throw() {
+  py::object type, value, traceback;
+  PyErr_Fetch(&type.ptr(), &value.ptr(), &traceback.ptr());
+  PyErr_NormalizeException(&type.ptr(), &value.ptr(), &traceback.ptr());
+  if (traceback) PyException_SetTraceback(value.ptr(), traceback.ptr());
+  throw PythonError(std::move(value));
+}
+
+void Raise(const Error& error) {
+  if (const auto* python = dynamic_cast<const PythonError*>(&error)) {
+    const py::handle value = python->value();
+    PyErr_Restore(Py_NewRef(Py_TYPE(value.ptr())), value.inc_ref().ptr(),
+                  PyException_GetTraceback(value.ptr()));
+    return;
+  }
+  try {
+    PyErr_SetString(ExceptionType(error.fault()).ptr(), error.what());
+  } catch (py::error_already_set& failure) {
+    failure.restore();
+  }
+}
+
+void Pause() {
+  constexpr std::chrono::microseconds kMoment{100};
+  if (!HoldsGil()) return std::this_thread::sleep_for(kMoment);
+  PyThreadState* thread = PyEval_SaveThread();
+  std::this_thread::sleep_for(kMoment);
+  ParkOnExit([&] { PyEval_RestoreThread(thread); });
+  if (PyErr_CheckSignals() < 0) PythonError::Throw();
+}
+
+void CloseGate() {
+  gate_closed = true;
+  ReleaseQueued();
+}
+
+}  // namespace wb::bridge

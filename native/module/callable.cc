@@ -1,0 +1,120 @@
+// The base class of ops, revisions and holders: the per-call entry. It is written on the C API,
+// because a call through pybind11 alone would cost more than all of our checks.
+
+#include "bridge/program.h"
+#include "core/holder.h"
+#include "module/bindings.h"
+
+namespace wb::module {
+namespace {
+
+using namespace bridge;
+
+struct Callable {
+  PyObject ob_base;
+  vectorcallfunc vectorcall;
+  PyObject* target;  ///< The _native.Holder that calls go to, or null.
+  Holder* holder;    ///< What `target` wraps.
+};
+
+Callable& AsCallable(PyObject* self) { return *reinterpret_cast<Callable*>(self); }
+
+py::object Run(PyObject* self, const Arguments& arguments) {
+  auto target = py::reinterpret_borrow<py::object>(AsCallable(self).target);
+  Holder* holder = AsCallable(self).holder;
+  if (!holder || holder->closed() || holder->entry().pending) {
+    target = CallMethod(self, "_route");
+    holder = target.cast<Holder*>();
+  }
+  const Holder::Use use = holder->Acquire();
+  const Binder& binder = BinderOf(*use->revision());
+  Call call;
+  Ports<Tensor> outputs;
+  binder.Bind(arguments, call);
+  use->Execute(call, outputs);
+  ++holder->calls;
+  return binder.Pack(outputs);
+}
+
+/// Runs `function`, turning what it throws into a Python exception and `failure`.
+template <class Result, class Function>
+Result Guarded(Result failure, Function function) {
+  try {
+    return function();
+  } catch (const Error& error) {
+    Raise(error);
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return failure;
+}
+
+PyObject* Enter(PyObject* self, PyObject* const* values, size_t count, PyObject* keywords) {
+  const Arguments arguments{values, static_cast<size_t>(PyVectorcall_NARGS(count)), keywords};
+  return Guarded<PyObject*>(nullptr, [&] { return Run(self, arguments).release().ptr(); });
+}
+
+PyObject* New(PyTypeObject* type, PyObject*, PyObject*) {
+  // Before Python 3.12, a class statement does not inherit this flag.
+  if (type->tp_call == PyVectorcall_Call) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+  PyObject* self = type->tp_alloc(type, 0);
+  if (self) AsCallable(self).vectorcall = Enter;
+  return self;
+}
+
+int Traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(AsCallable(self).target);
+  return 0;
+}
+
+int Clear(PyObject* self) {
+  AsCallable(self).holder = nullptr;
+  Py_CLEAR(AsCallable(self).target);
+  return 0;
+}
+
+void Dealloc(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  Clear(self);
+  Py_TYPE(self)->tp_free(self);
+}
+
+PyObject* GetTarget(PyObject* self, void*) {
+  return Py_NewRef(AsCallable(self).target ? AsCallable(self).target : Py_None);
+}
+
+int SetTarget(PyObject* self, PyObject* target, void*) {
+  if (!target || target == Py_None) return Clear(self);
+  return Guarded(-1, [&] {
+    AsCallable(self).holder = py::handle(target).cast<Holder*>();
+    Py_XSETREF(AsCallable(self).target, Py_NewRef(target));
+    return 0;
+  });
+}
+
+}  // namespace
+
+void BindCallable(py::module_& m) {
+  static PyGetSetDef properties[] = {{"_target", GetTarget, SetTarget, nullptr, nullptr}, {}};
+  static PyTypeObject type{};
+  Py_SET_REFCNT(&type, 1);
+  type.tp_name = "workbench._native.Callable";
+  type.tp_basicsize = sizeof(Callable);
+  type.tp_flags =
+      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL;
+  type.tp_vectorcall_offset = offsetof(Callable, vectorcall);
+  type.tp_call = PyVectorcall_Call;
+  type.tp_new = New;
+  type.tp_traverse = Traverse;
+  type.tp_clear = Clear;
+  type.tp_dealloc = Dealloc;
+  type.tp_getset = properties;
+  if (PyType_Ready(&type) < 0) throw py::error_already_set();
+  m.attr("Callable") = py::handle(reinterpret_cast<PyObject*>(&type));
+}
+
+}  // namespace wb::module

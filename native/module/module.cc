@@ -1,0 +1,10 @@
+#include "module/bindings.h"
+
+PYBIND11_MODULE(_native, m) {
+  using namespace wb::module;
+  BindRuntime(m);
+  BindRevision(m);
+  BindRegistry(m);
+  BindHolder(m);
+  BindCallable(m);
+}

@@ -1,0 +1,21 @@
+#include "bridge/arrays.h"
+#include "core/frame.h"
+#include "module/bindings.h"
+
+namespace wb::module {
+
+void BindRuntime(py::module_& m) {
+  bridge::ImportNumpy();
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      bridge::Raise(error);
+    }
+  });
+  py::module_::import("atexit").attr("register")(py::cpp_function(bridge::CloseGate));
+  m.def("inside_op", Frame::InsideAny);
+  m.def("relabel_dlpack", bridge::RelabelDlpack);
+}
+
+}  // namespace wb::module

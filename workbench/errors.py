@@ -1,0 +1,63 @@
+"""The errors that the workbench raises, and the way it warns."""
+
+import warnings
+from collections.abc import Iterable
+
+
+class WorkbenchError(Exception):
+    """The base of every error that the workbench raises."""
+
+
+class DefinitionError(WorkbenchError, TypeError):
+    """A signature, annotation or rule cannot be accepted."""
+
+
+class CallError(WorkbenchError, TypeError):
+    """The arguments do not fit the schema."""
+
+
+class ContractError(WorkbenchError, ValueError):
+    """A result disagrees with the schema or the `infer` rule."""
+
+
+class UnsupportedError(WorkbenchError, NotImplementedError):
+    """The op lacks the capability asked for."""
+
+
+class InUseError(WorkbenchError, RuntimeError):
+    """Something is still using what was to be unregistered or reset."""
+
+
+class StaleError(WorkbenchError, RuntimeError):
+    """A handle or holder is used after its end."""
+
+
+class LoadError(WorkbenchError, ImportError):
+    """A source cannot be loaded. The cause is chained."""
+
+
+class BuildError(WorkbenchError, RuntimeError):
+    """A kernel cannot be compiled."""
+
+
+class _NotFoundError(WorkbenchError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put it in quotes.
+
+
+def not_found(message: str) -> KeyError:
+    return _NotFoundError(message)
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """A sentence to append that offers the closest choice, or nothing."""
+    import difflib
+
+    by_lower = {choice.lower(): choice for choice in choices if not choice.startswith("_")}
+    close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def warn(message: str) -> None:
+    """Warn without a path in the text, which would differ between runs of a notebook."""
+    warnings.warn_explicit(message, UserWarning, "<workbench>", 0, module="workbench")

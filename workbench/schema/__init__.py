@@ -1,0 +1,1 @@
+"""What an op takes and gives, read from its Python signature."""

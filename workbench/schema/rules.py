@@ -1,0 +1,85 @@
+"""Matching the parameters of a rule (infer, compile, backward) to its op's schema."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from workbench.errors import DefinitionError, suggest
+from workbench.schema.schema import Arity, Ports, Schema
+
+_LEADING = {"infer": (), "compile": (), "backward": ("grad", "out")}
+_P = inspect.Parameter
+
+
+class RuleForm:
+    """How to call one rule. Inputs go by position, or by name if it uses all of their names.
+
+    Attributes go by name, and the rule may leave out any of them.
+    """
+
+    def __init__(self, schema: Schema, kind: str, signature: inspect.Signature) -> None:
+        self._schema, self._kind, self._signature = schema, kind, signature
+        names = [attribute.name for attribute in schema.attributes]
+        parameters = list(signature.parameters.values())
+        positional = [p for p in parameters if p.kind <= _P.POSITIONAL_OR_KEYWORD]
+        self._starred = any(p.kind is _P.VAR_POSITIONAL for p in parameters)
+        if len(positional) < len(_LEADING[kind]):
+            self._refuse("it needs the output's gradient and the output first.")
+        positional = positional[len(_LEADING[kind]) :]
+
+        #: For each parameter before a star, an attribute's name or an input's index.
+        self._slots = self._match(positional, names)
+        self._keywords = [p.name for p in parameters if p.kind is _P.KEYWORD_ONLY]
+        for name in self._keywords:
+            if name not in names:
+                self._refuse(f"the op has no attribute {name!r}.{suggest(name, names)}")
+        if any(p.kind is _P.VAR_KEYWORD for p in parameters):
+            self._keywords = [name for name in names if name not in self._slots]
+        #: The indices of the attributes that the rule takes.
+        self.reads = [i for i, name in enumerate(names) if name in [*self._slots, *self._keywords]]
+
+    def _match(self, positional: list[inspect.Parameter], attributes: list[str]) -> list[str | int]:
+        inputs = [p.name for p in self._schema.inputs]
+        takers = [p for p in positional if p.name not in attributes]
+        for extra in takers[len(inputs) :]:
+            hint = suggest(extra.name, attributes)
+            if hint or extra.default is _P.empty or positional[-1].name in attributes:
+                self._refuse(f"the op has no input or attribute for {extra.name!r}.{hint}")
+        if len(takers) < len(inputs) and not self._starred:
+            self._refuse(f"it takes {len(takers)} of the op's {len(inputs)} inputs.")
+        order = [p.name for p in takers[: len(inputs)]]
+        if sorted(order) == sorted(inputs):
+            order = inputs
+        return [
+            p.name if p.name in attributes else order.index(p.name)
+            for p in positional
+            if p.name in attributes or p.name in order
+        ]
+
+    def _refuse(self, problem: str) -> NoReturn:
+        expected = [*_LEADING[self._kind], *(p.name for p in self._schema.inputs)]
+        if self._schema.attributes:
+            expected += ["*", *(p.name for p in self._schema.attributes)]
+        raise DefinitionError(
+            f"[{self._schema.name}] {self._kind}({', '.join(self._signature.parameters)}) does "
+            f"not fit: {problem} Write {self._kind}({', '.join(expected)})."
+        )
+
+    def call(
+        self, rule: Callable[..., Any], inputs: Ports[Any], values: Sequence[Any], *leading: Any
+    ) -> Any:
+        declared = self._schema.inputs
+        attributes = {a.name: v for a, v in zip(self._schema.attributes, values, strict=True)}
+        nested = [
+            p.nest(port) if port or p.default is not None else None
+            for p, port in zip(declared, inputs, strict=True)
+        ]
+        args = [attributes[slot] if isinstance(slot, str) else nested[slot] for slot in self._slots]
+        if self._starred:
+            rest = [i for i in range(len(declared)) if i not in self._slots]
+            for i in rest:
+                spread = declared[i].arity is Arity.DYNAMIC and (
+                    len(rest) == 1 or declared[i].passing is _P.VAR_POSITIONAL
+                )
+                args += inputs[i] if spread else [nested[i]]
+        return rule(*leading, *args, **{name: attributes[name] for name in self._keywords})

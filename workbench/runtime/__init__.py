@@ -1,0 +1,1 @@
+"""Revisions and their life: drafts, fingerprints, commits and pickles."""

@@ -1,0 +1,328 @@
+"""A workbench's ops: where definitions wait as drafts, and how they reach the native registry."""
+
+import gc
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from workbench import _native, errors
+from workbench.runtime import files, origins
+from workbench.runtime.cells import Cell, notebook
+from workbench.runtime.definition import Definition, Fingerprinted, fingerprint
+from workbench.runtime.drafts import Draft
+from workbench.runtime.examples import Example, KeptExample
+from workbench.runtime.files import FileRun, Load
+from workbench.runtime.lineage import Lineage, Notice
+from workbench.runtime.locks import Lock, uninterrupted
+from workbench.runtime.program import Program
+
+_CATALOGS: "weakref.WeakSet[Catalog]" = weakref.WeakSet()
+
+
+class Step(NamedTuple):
+    """One op's part in a swap. See `Lineage.install`."""
+
+    lineage: Lineage
+    program: Program
+    source: Fingerprinted | None
+    undo: Program | None = None
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.native = _native.Registry()
+        self.lineages: dict[str, Lineage] = {}
+        #: Held to change anything here. Calls never take it unless there is a draft to commit.
+        self.lock = Lock()
+        self.closed = False
+        #: Given a module that is imported the ordinary way: whether a source speaks for its file.
+        self.is_loaded: Callable[[dict[str, Any]], bool] = lambda _: False
+        self._drafts: dict[str, Draft] = {}
+        #: For a script's draft, what its code reached when it was written.
+        self._written: dict[str, Fingerprinted] = {}
+        self._loading: dict[str, set[Load]] = {}
+        _CATALOGS.add(self)
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise errors.StaleError("This workbench is closed. Make another with wb.Workbench().")
+
+    def lineage(self, name: str) -> Lineage:
+        with self.lock:
+            if name not in self.lineages:
+                self.lineages[name] = Lineage(name, self.native.entry(name))
+            return self.lineages[name]
+
+    # Defining
+
+    def load(self) -> Load | None:
+        """The load that this thread is in the middle of."""
+        load = files.current_load.get()
+        return load if load and load.catalog is self else None
+
+    def file_run(self) -> tuple[Load, FileRun] | None:
+        """Where a definition made now belongs, if that is a file of a source."""
+        namespace, load = origins.importing_module(), self.load()
+        if namespace is None:
+            return None
+        if load and id(namespace) in load.runs:
+            return load, load.runs[id(namespace)]
+        # A second copy of a source's file is heard out and then ignored.
+        return (Load(None), FileRun("", namespace)) if self.is_loaded(namespace) else None
+
+    def define(self, definition: Definition) -> Lineage:
+        self.require_open()
+        name, lineage = definition.name, self.lineage(definition.name)
+        if place := self.file_run():
+            place[0].define(place[1], definition)
+            if place[0].catalog is self:
+                self.expect(place[0], name)
+            return lineage
+        cell = notebook.current_cell()
+        with self.lock:
+            if cell is None and name in self._drafts:
+                self._commit(lineage, ended=True, source=self._written.get(name))
+            draft = self._draft(lineage, cell)
+            twice, draft.own, draft.uncommitted = draft.own is not None, definition, True
+            self._drafted(lineage, draft)
+        if twice:
+            errors.warn(files.defined_twice(name, "this cell"))
+        return lineage
+
+    def attach(self, lineage: Lineage, kind: str, function: Any) -> None:
+        place = self.file_run()
+        if place and lineage.name in place[0]:
+            place[0].attach(place[1], lineage.name, kind, function)
+        elif not place or place[0].catalog is self:
+            with self.lock:
+                # A rule that does not fit must leave no draft behind.
+                self.definition(lineage).with_rule(kind, function, own=False)
+                draft = self._draft(lineage, notebook.current_cell())
+                draft.attach(kind, function)
+                self._drafted(lineage, draft)
+
+    def add_example(self, lineage: Lineage, example: Example) -> None:
+        place, cell = self.file_run(), notebook.current_cell()
+        _native.Binder(self.definition(lineage).schema).bind(*example.arguments())
+        if place and (lineage.name in place[0] or place[0].catalog is not self):
+            place[1].examples.append((lineage.name, example))
+            return
+        with self.lock:
+            draft = self._drafts.get(lineage.name)
+            new = KeptExample(example, cell or draft, own=bool(draft and draft.own))
+
+            def replaced(old: KeptExample) -> bool:
+                rerun = cell and isinstance(old.giver, Cell) and cell.repeats(old.giver)
+                redefined = new.own and old.own and old.giver is not new.giver
+                return rerun or redefined or old.example.digest == example.digest
+
+            lineage.examples = [*(old for old in lineage.examples if not replaced(old)), new]
+
+    def definition(self, lineage: Lineage) -> Definition:
+        """The newest definition that this thread can see. Looking at it commits nothing."""
+        if (load := self.load()) and lineage.name in load:
+            return load.definition(lineage.name)
+        draft = self._drafts.get(lineage.name)
+        return draft.definition if draft else self._registered(lineage).definition
+
+    def _draft(self, lineage: Lineage, cell: Cell | None) -> Draft:
+        if lineage.name in self._drafts and self._drafts[lineage.name].cell is not cell:
+            self._commit(lineage, ended=True)
+        return self._drafts.setdefault(lineage.name, Draft(cell, lineage.current))
+
+    def _drafted(self, lineage: Lineage, draft: Draft) -> None:
+        self._flag(lineage)
+        if draft.cell is None:
+            # If a loop redefines the op before using it, its variables will have moved on by then.
+            self._written[lineage.name] = self._resolve(lineage, [], ended=True, failed=False)
+
+    # Using
+
+    def settle(self, lineage: Lineage) -> None:
+        """Commit the op's draft, because something is about to use the op."""
+        if not lineage.entry.pending:
+            return
+        with self.lock:
+            draft = self._drafts.get(lineage.name)
+            if draft and draft.uncommitted:
+                self._commit(lineage, ended=draft.cell is None)
+            notice, lineage.notice = lineage.notice, None
+            self._flag(lineage)
+        if notice:
+            notice.deliver()
+
+    def settle_all(self) -> None:
+        for name in list(self._drafts):
+            self.settle(self.lineages[name])
+
+    def current(self, lineage: Lineage) -> Program:
+        """The revision that a call from this thread would run."""
+        if preview := self.preview(lineage):
+            return preview[0]
+        self.settle(lineage)
+        return self._registered(lineage)
+
+    def preview(self, lineage: Lineage) -> tuple[Program, _native.Holder] | None:
+        """For the thread that is loading the op's file: the file's version, and a holder of it."""
+        load, name = self.load(), lineage.name
+        if load is None or name not in self._loading or load not in self._loading[name]:
+            return None
+        if name not in load.previews:
+            source = fingerprint(load.definition(name))
+            program = Program(source, lineage.last_number + 1)
+            load.previews[name] = program, lineage.open_holder({}, program, listed=False)
+        return load.previews[name]
+
+    def _registered(self, lineage: Lineage) -> Program:
+        while (program := lineage.current) is None:
+            with self.lock:  # A swap on another thread may be half recorded.
+                lineage.entry.require_registered()
+        return program
+
+    def expect(self, load: Load, name: str) -> None:
+        with self.lock:
+            self._loading.setdefault(name, set()).add(load)
+            self._flag(self.lineages[name])
+
+    def stop_expecting(self, load: Load) -> None:
+        with self.lock:
+            for name in [name for name, loads in self._loading.items() if load in loads]:
+                self._loading[name].discard(load)
+                if not self._loading[name]:
+                    del self._loading[name]
+                self._flag(self.lineages[name])
+
+    def notify(self, names: Iterable[str], notice: Notice) -> None:
+        with self.lock:
+            for lineage in map(self.lineage, names):
+                lineage.notice = notice
+                self._flag(lineage)
+
+    def _flag(self, lineage: Lineage) -> None:
+        draft = self._drafts.get(lineage.name)
+        waiting = (draft and draft.uncommitted) or lineage.name in self._loading or lineage.notice
+        lineage.entry.pending = bool(waiting)
+
+    # Committing
+
+    def finish_draft(self, lineage: Lineage) -> None:
+        """End the op's draft, if it has one, before something else changes the op."""
+        if lineage.name in self._drafts:
+            self._commit(lineage, ended=True)
+
+    def end_cell(self, cell: Cell | None, *, failed: bool) -> list[str]:
+        """Commit the cell's drafts and follow the names that it rebound. Return the warnings."""
+        warnings: list[str] = []
+        with self.lock:
+            for name, draft in list(self._drafts.items()):
+                if draft.cell is cell or draft.cell is None:
+                    self._commit(self.lineages[name], ended=True, failed=failed, hold=warnings)
+            steps = []
+            for lineage in list(self.lineages.values()):
+                if (
+                    lineage.name not in self._drafts
+                    and lineage.current
+                    and lineage.is_rebound(cell)
+                ):
+                    source = fingerprint(lineage.current.definition, lineage.current.source)
+                    steps.append(
+                        Step(lineage, lineage.program_for(source, lineage.current), source)
+                    )
+            self.swap(steps)
+        return warnings
+
+    def _resolve(self, lineage: Lineage, warnings: list[str], **how: bool) -> Fingerprinted:
+        latest = self._written.get(
+            lineage.name, lineage.current.source if lineage.current else None
+        )
+        return self._drafts[lineage.name].resolve(latest, warnings, **how)
+
+    def _commit(
+        self,
+        lineage: Lineage,
+        *,
+        ended: bool,
+        failed: bool = False,
+        source: Fingerprinted | None = None,
+        hold: list[str] | None = None,
+    ) -> None:
+        draft, warnings = self._drafts[lineage.name], [] if hold is None else hold
+        source = source or self._resolve(lineage, warnings, ended=ended, failed=failed)
+        number = draft.made.number if draft.made else None
+        program = lineage.program_for(source, draft.base, draft.made, number=number)
+        with uninterrupted():
+            self.swap([Step(lineage, program, source, draft.made)])
+            draft.made = draft.made if program is draft.base else program
+            draft.uncommitted = False
+            lineage.from_file &= draft.own is None
+            if ended:
+                self._forget_draft(lineage)
+            self._flag(lineage)
+        for message in warnings if hold is None else ():
+            errors.warn(message)
+
+    def _forget_draft(self, lineage: Lineage) -> None:
+        self._drafts.pop(lineage.name, None)
+        self._written.pop(lineage.name, None)
+
+    def swap(
+        self, steps: list[Step], remove: dict[str, str] | None = None, *, force: bool = True
+    ) -> None:
+        """Make all of the steps and removals at once. `remove` has the reason for each name."""
+        if not steps and not remove:
+            return
+        ended = []
+        with self.lock, uninterrupted():
+            self.native.apply(
+                add=[s.program.native for s in steps if s.lineage.current is None],
+                replace=[s.program.native for s in steps if s.lineage.current is not None],
+                remove=remove or {},
+                force=force,
+            )
+            for step in steps:
+                step.lineage.install(*step[1:])
+            for name in remove or ():
+                ended.append(self.lineages[name].end())
+
+    # Going back
+
+    def rollback(self, lineage: Lineage, number: int | None) -> None:
+        with self.lock:
+            self.finish_draft(lineage)
+            current = self._registered(lineage)
+            program = lineage.before(current) if number is None else lineage.revision(number)
+            if program is None:
+                raise errors.not_found(
+                    f"[{lineage.name}] keeps no revision before {current.number} to go back to."
+                )
+            if program is not current:
+                self.swap([Step(lineage, program, None)])
+
+    def unregister(self, lineage: Lineage, *, force: bool) -> None:
+        if not force and self.native.users(lineage.name):
+            gc.collect()  # A holder that only a dead cycle refers to is not a user.
+        with self.lock:
+            self.finish_draft(lineage)
+            self.swap([], {lineage.name: "it was unregistered"}, force=force)
+        lineage.close_holders("its op was unregistered")
+
+    def close_holders(self, reason: str) -> None:
+        for lineage in list(self.lineages.values()):
+            lineage.close_holders(reason)
+
+    def clear(self, reason: str) -> None:
+        ended = []
+        with self.lock, uninterrupted():
+            self.native.clear(reason)
+            for lineage in self.lineages.values():
+                ended.append(lineage.end())
+                lineage.claims = {}
+                self._forget_draft(lineage)
+                self._flag(lineage)
+
+
+def end_cell(cell: Cell | None, *, failed: bool) -> None:
+    """Tell every workbench that a cell has ended."""
+    warnings = [m for catalog in list(_CATALOGS) for m in catalog.end_cell(cell, failed=failed)]
+    for message in warnings:
+        errors.warn(message)

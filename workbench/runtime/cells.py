@@ -1,0 +1,53 @@
+"""Which notebook cell is running. The IPython frontend keeps this up to date."""
+
+import symtable
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from workbench.runtime.locks import Lock
+
+
+@dataclass(eq=False)
+class Cell:
+    """One run of a cell."""
+
+    text: str
+    #: Some frontends send none, so it is only ever a hint.
+    id: str | None
+    namespace: dict[str, Any] | None
+
+    def repeats(self, other: "Cell | None") -> bool:
+        """Whether `other` is an earlier run of this cell, as far as can be told."""
+        if other is None or other is self:
+            return False
+        return other.text == self.text or (self.id is not None and other.id == self.id)
+
+    def contains(self, code: str) -> bool:
+        return bool(code) and "".join(code.split()) in "".join(self.text.split())
+
+    @cached_property
+    def assigns(self) -> set[str]:
+        try:
+            symbols = symtable.symtable(self.text, "<cell>", "exec").get_symbols()
+        except (SyntaxError, ValueError):
+            return set()
+        return {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
+
+
+class Notebook:
+    def __init__(self) -> None:
+        #: Magics such as %%capture run a cell inside a cell.
+        self.running: list[Cell] = []
+        #: Held to start a cell, and by background work that must not overlap one.
+        self.gate = Lock()
+        #: Connects to an IPython shell if there is one by now, and says whether there is.
+        self.connect: Callable[[], bool] = lambda: False
+
+    def current_cell(self) -> Cell | None:
+        self.connect()
+        return next(reversed(self.running), None)
+
+
+notebook = Notebook()

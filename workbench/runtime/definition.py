@@ -1,0 +1,200 @@
+"""What the user wrote for one op: a kernel, its schema and its rules."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from workbench.errors import DefinitionError
+from workbench.runtime.snapshot import Snapshot
+from workbench.schema.annotations import resolved_signature, specs_as_arrays
+from workbench.schema.arrays import describe
+from workbench.schema.rules import RuleForm
+from workbench.schema.schema import Attribute, Schema
+from workbench.schema.signatures import read_schema
+
+
+@dataclass
+class Rule:
+    """A function attached with `@op.infer` or `@op.backward`."""
+
+    function: Callable[..., Any]
+    form: RuleForm
+    #: Attached in the same run as the kernel, so it goes when that run no longer has it.
+    own: bool
+    #: From another run, and the kernel has changed since.
+    outdated: bool = False
+    warned: bool = False
+
+
+@dataclass(frozen=True)
+class Definition:
+    kernel: Any
+    schema: Schema
+    #: The `outputs` and `mutates` that `wb.op` was given.
+    options: tuple[Any, Any]
+    #: For a class, the forms of the rules that it has as methods.
+    methods: Mapping[str, RuleForm] = field(default_factory=dict)
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.schema.name
+
+    @property
+    def is_class(self) -> bool:
+        return isinstance(self.kernel, type)
+
+    @property
+    def capabilities(self) -> list[str]:
+        def has(name: str) -> bool:
+            if self.is_class and getattr(self.kernel, name, None) is not None:
+                return True
+            return name in self.rules or (name == "execute" and not self.is_class)
+
+        return list(filter(has, ("infer", "execute", "compile", "backward", "serialize")))
+
+    def form(self, kind: str) -> RuleForm | None:
+        return self.rules[kind].form if kind in self.rules else self.methods.get(kind)
+
+    def with_rule(self, kind: str, function: Any, *, own: bool) -> "Definition":
+        if not callable(function):
+            raise DefinitionError(
+                f"[{self.name}] {kind} got {describe(function)}. Use @op.{kind} on a function."
+            )
+        rule = Rule(function, _rule_form(self.schema, kind, _signature(self.name, function)), own)
+        return replace(self, rules={**self.rules, kind: rule})
+
+
+@dataclass(frozen=True)
+class Fingerprinted:
+    """A definition, with what its code reached at one moment."""
+
+    definition: Definition
+    snapshot: Snapshot
+    digest: str
+    kernel_digest: str
+
+
+def fingerprint(definition: Definition, *earlier: Fingerprinted | None) -> Fingerprinted:
+    snapshot = Snapshot(*(other.snapshot for other in earlier if other))
+    schema = definition.schema
+    kinds = [
+        p.type.text if isinstance(p, Attribute) else (p.arity, p.mutated) for p in schema.parameters
+    ]
+    label = repr((kinds, schema.outputs, schema.make_tuple in (None, tuple), not schema.make_tuple))
+    digest = kernel_digest = snapshot.add(label, definition.kernel)
+    for kind, rule in sorted(definition.rules.items()):
+        digest = snapshot.add(kind, rule.function)
+    snapshot.finish()
+    return Fingerprinted(definition, snapshot, digest, kernel_digest)
+
+
+def read_definition(
+    kernel: Any, name: Any, outputs: Any, mutates: Any, signature: inspect.Signature | None = None
+) -> Definition:
+    """Check a function or class and read its schema, from `signature` if that is given."""
+    if not callable(kernel):
+        raise DefinitionError(
+            f"wb.op got {describe(kernel)}. Use it on a function or a class, "
+            "and give a name as @wb.op(name=...)."
+        )
+    name = getattr(kernel, "__name__", None) if name is None else name
+    if not isinstance(name, str) or name == "<lambda>" or not (name.strip() and name.isprintable()):
+        raise DefinitionError(f"An op cannot be named {name!r}. Give one as wb.op(name=...).")
+    if not isinstance(kernel, type):
+        _require_plain(name, kernel)
+        schema = read_schema(name, signature or resolved_signature(name, kernel), outputs, mutates)
+        return Definition(kernel, schema, (outputs, mutates))
+
+    present = [m for m in _METHODS if getattr(kernel, m, None) is not None]
+    _check_methods(name, kernel, present)
+    signature = signature or _class_signature(name, kernel, "execute" in present)
+    schema = read_schema(name, signature, outputs, mutates)
+    methods: dict[str, RuleForm] = {
+        kind: _rule_form(schema, kind, _method_signature(name, kernel, kind, _signature))
+        for kind in ("infer", "compile", "backward")
+        if kind in present
+    }
+    return Definition(kernel, schema, (outputs, mutates), methods)
+
+
+_METHODS = ("execute", "infer", "compile", "backward", "serialize", "deserialize")
+
+
+def _check_methods(op: str, cls: type, present: list[str]) -> None:
+    if "execute" not in present and "infer" not in present:
+        raise DefinitionError(
+            f"[{op}] class {cls.__name__} has neither an execute nor an infer method. "
+            "Add execute(self, x, ...)."
+        )
+    if inspect.isabstract(cls):
+        raise DefinitionError(f"[{op}] class {cls.__name__} is abstract. Complete it first.")
+    if ("serialize" in present) != ("deserialize" in present):
+        raise DefinitionError(
+            f"[{op}] class {cls.__name__} has only one of serialize and deserialize. "
+            "Define both or neither."
+        )
+    for method in present:
+        if not callable(getattr(cls, method)):
+            raise DefinitionError(f"[{op}] {cls.__name__}.{method} is not a method. Rename it.")
+        _require_plain(op, getattr(cls, method))
+    for method, arguments in (("serialize", ()), ("deserialize", ("data",))):
+        try:
+            if method in present:
+                _method_signature(op, cls, method, _signature).bind(*arguments)
+        except TypeError:
+            raise DefinitionError(
+                f"[{op}] {method} has the wrong parameters. "
+                f"Write {method}({', '.join(('self', *arguments))})."
+            ) from None
+
+
+def _require_plain(op: str, function: Any) -> None:
+    lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in lazy):
+        raise DefinitionError(
+            f"[{op}] {function.__name__} is a generator or async. Make it return its result."
+        )
+
+
+def _signature(op: str, function: Any) -> inspect.Signature:
+    """A rule's signature. Its annotations are ignored."""
+    _require_plain(op, function)
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"[{op}] a rule's signature cannot be read. Use a def.") from error
+
+
+def _method_signature(
+    op: str, cls: type, method: str, read: Callable[[str, Any], inspect.Signature]
+) -> inspect.Signature:
+    signature = read(op, getattr(cls, method))
+    if isinstance(inspect.getattr_static(cls, method), staticmethod | classmethod):
+        return signature
+    parameters = list(signature.parameters.values())
+    if not parameters or parameters[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+        raise DefinitionError(f"[{op}] {method} has no `self`. Write {method}(self, ...).")
+    return signature.replace(parameters=parameters[1:])
+
+
+def _class_signature(op: str, cls: type, executes: bool) -> inspect.Signature:
+    if executes:
+        return _method_signature(op, cls, "execute", resolved_signature)
+    signature = _method_signature(op, cls, "infer", resolved_signature)
+    parameters = [
+        p.replace(annotation=specs_as_arrays(p.annotation)) for p in signature.parameters.values()
+    ]
+    return inspect.Signature(
+        parameters, return_annotation=specs_as_arrays(signature.return_annotation)
+    )
+
+
+def _rule_form(schema: Schema, kind: str, signature: inspect.Signature) -> RuleForm:
+    if kind == "backward" and schema.mutates:
+        raise DefinitionError(
+            f"[{schema.name}] writes to {', '.join(schema.mutates)}, so it cannot have a "
+            "backward. Return new arrays instead of mutating."
+        )
+    return RuleForm(schema, kind, signature)

@@ -1,0 +1,117 @@
+"""What files define while they are being loaded. None of it is visible until it is committed."""
+
+import os
+from collections import defaultdict
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench import _native
+from workbench.errors import LoadError
+from workbench.runtime.definition import Definition
+from workbench.runtime.examples import Example
+from workbench.runtime.hooks import Hook
+from workbench.runtime.program import Program
+
+
+@dataclass(eq=False)
+class FileRun:
+    """What one run of one file contributed."""
+
+    path: str
+    namespace: dict[str, Any]
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    #: Rules for ops that other files of the source define: the op, the kind and the function.
+    rules: list[tuple[str, str, Any]] = field(default_factory=list)
+    examples: list[tuple[str, Example]] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.definitions, *(r[0] for r in self.rules), *(e[0] for e in self.examples)}
+
+
+class Load:
+    """One attempt to load a source, seen only by the thread that makes it."""
+
+    def __init__(self, catalog: object) -> None:
+        self.catalog = catalog
+        self.runs: dict[int, FileRun] = {}
+        self.warnings: list[str] = []
+        #: For ops that a file uses while it runs.
+        self.previews: dict[str, tuple[Program, _native.Holder]] = {}
+        #: Holders that files made, which stay on their preview until the commit.
+        self.holders: list[tuple[str, _native.Holder]] = []
+        self._definers: dict[str, FileRun] = {}
+        self._rules: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._definers
+
+    def include(self, run: FileRun) -> None:
+        """Count a run that is about to start, or one kept from the last load."""
+        self.runs[id(run.namespace)] = run
+        for name in run.definitions:
+            self._claim(name, run)
+        for name, kind, function in run.rules:
+            self._rules[name].append((kind, function))
+
+    def exclude(self, run: FileRun) -> None:
+        """Forget a run that failed. Its importer may catch the error and carry on."""
+        del self.runs[id(run.namespace)]
+        for name in run.definitions:
+            del self._definers[name]
+        for name, kind, function in run.rules:
+            self._rules[name].remove((kind, function))
+
+    def define(self, run: FileRun, definition: Definition) -> None:
+        name = definition.name
+        if name in run.definitions:
+            self.warnings.append(defined_twice(name, os.path.basename(run.path)))
+        self._claim(name, run)
+        run.definitions[name] = definition
+        self.previews.pop(name, None)
+
+    def attach(self, run: FileRun, name: str, kind: str, function: Any) -> None:
+        attached = self._definers[name].definitions[name].with_rule(kind, function, own=True)
+        if self._definers[name] is run:
+            run.definitions[name] = attached
+        else:
+            run.rules.append((name, kind, function))
+            self._rules[name].append((kind, function))
+        self.previews.pop(name, None)
+
+    def definition(self, name: str) -> Definition:
+        definition = self._definers[name].definitions[name]
+        for kind, function in self._rules.get(name, ()):
+            definition = definition.with_rule(kind, function, own=True)
+        return definition
+
+    def _claim(self, name: str, run: FileRun) -> None:
+        first = self._definers.setdefault(name, run)
+        if first is not run:
+            raise claimed_twice(name, first.path, run.path)
+
+
+current_load: ContextVar[Load | None] = ContextVar("current_load", default=None)
+
+
+def defined_twice(name: str, where: str) -> str:
+    return f"[{name}] is defined twice in {where}, and only the last counts. Rename one of them."
+
+
+def claimed_twice(name: str, first: str, second: str) -> LoadError:
+    return LoadError(
+        f"[{name}] is defined in both {display_path(first)} and {display_path(second)}. "
+        "Rename one of them.",
+        path=second,
+    )
+
+
+def display_path(path: str) -> str:
+    """Relative to the working folder if it is inside that, so that messages are reproducible."""
+    try:
+        relative = os.path.relpath(path)
+    except OSError:
+        return path
+    return path if relative.startswith(os.pardir) else relative

@@ -1,0 +1,145 @@
+"""All that is known under one op's name."""
+
+import operator
+import weakref
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from workbench import _native, errors
+from workbench.runtime.cells import Cell
+from workbench.runtime.definition import Fingerprinted
+from workbench.runtime.examples import Example, KeptExample
+from workbench.runtime.program import Program
+
+KEPT_REVISIONS = 20
+
+
+class Owner(Protocol):
+    """A source, as far as its ops know it."""
+
+    error: errors.LoadError | None
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """A file's definition of an op."""
+
+    path: str
+    source: Fingerprinted
+    examples: list[Example]
+
+
+@dataclass
+class Notice:
+    """A warning from a background thread, for the next caller of any op that it concerns."""
+
+    message: str | None
+
+    def deliver(self) -> None:
+        message, self.message = self.message, None
+        if message:
+            errors.warn(message)
+
+
+class Lineage:
+    """It outlives unregistering and resets, so handles come back and numbers are not reused."""
+
+    def __init__(self, name: str, entry: _native.Entry) -> None:
+        self.name = name
+        self.entry = entry
+        #: The user's `Op`, once there is one.
+        self.handle: Any = None
+        self.current: Program | None = None
+        self.history: list[Program] = []
+        self.last_number = 0
+        self.examples: list[KeptExample] = []
+        #: By source. There are several when sources overlap.
+        self.claims: dict[Owner, Claim] = {}
+        #: Whether the current kernel is a claim's, and not a cell's.
+        self.from_file = False
+        self.notice: Notice | None = None
+        self.default_holder: _native.Holder | None = None
+        self._holders: weakref.WeakSet[_native.Holder] = weakref.WeakSet()
+        self._holders_made = 0
+        self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
+        #: What the current revision's names stood for when it became current.
+        self._bound: list[Any] = []
+
+    @property
+    def rolled_back(self) -> bool:
+        return self.current is not None and self.current.frozen
+
+    def program_for(
+        self, source: Fingerprinted, *candidates: Program | None, number: int | None = None
+    ) -> Program:
+        """The first candidate with that fingerprint, or else a new program."""
+        for program in candidates:
+            if program and program.source.digest == source.digest:
+                return program
+        return Program(source, number or self.last_number + 1)
+
+    def install(self, program: Program, source: Fingerprinted | None, undo: Program | None) -> None:
+        """Record a swap that the registry has made. With no `source`, it is a rollback.
+
+        `undo` is a revision that the same run made earlier, which leaves the history.
+        """
+        if self.current and self.current is not program:
+            self.current.adopt(self.current.source, frozen=True)
+        if source:
+            program.adopt(source, frozen=False)
+        snapshot = program.source.snapshot
+        self._bound = snapshot.original_values() if source else snapshot.watched_values()
+        self.current = program
+        history = [kept for kept in self.history if kept is program or kept is not undo]
+        self.history = (history if program in history else [*history, program])[-KEPT_REVISIONS:]
+        self.last_number = max(self.last_number, program.number)
+        self._programs.add(program)
+
+    def is_rebound(self, cell: Cell | None) -> bool:
+        """Whether a name that the current revision uses has been bound again."""
+        if self.current is None:
+            return False
+        snapshot = self.current.source.snapshot
+        if any(map(operator.is_not, snapshot.watched_values(), self._bound)):
+            return True
+        # Running `K = 3` again changes no object, but it does end a rollback to another K.
+        ends_rollback = cell is not None and self.rolled_back
+        return ends_rollback and bool(
+            cell and cell.assigns & snapshot.watched_globals(cell.namespace)
+        )
+
+    def revision(self, number: object) -> Program:
+        for program in self.history:
+            if program.number == number:
+                return program
+        kept = ", ".join(str(program.number) for program in self.history)
+        raise errors.not_found(f"[{self.name}] has no revision {number!r}. It keeps {kept}.")
+
+    def before(self, program: Program) -> Program | None:
+        earlier = [kept for kept in self.history if kept.number < program.number]
+        return earlier[-1] if earlier else None
+
+    def open_holder(
+        self, arguments: dict[str, Any], pinned: Program | None = None, *, listed: bool = True
+    ) -> _native.Holder:
+        self._holders_made += listed
+        id = f"{self.name}#{self._holders_made if listed else 0}"
+        holder = _native.Holder(self.entry, id, arguments, pinned.native if pinned else None)
+        self._holders.add(holder)
+        return holder
+
+    def close_holders(self, reason: str) -> None:
+        for holder in list(self._holders):
+            holder.close(reason)
+
+    def end(self) -> list[Program]:
+        """Forget the revisions. They are returned so that the caller picks when they die."""
+        ended = list(self._programs)
+        for program in ended:
+            program.ended = True
+            for holder in list(program.own_holders):
+                holder.close("its revision ended")
+        self._programs.clear()
+        self.current, self.history, self.examples, self._bound = None, [], [], []
+        self.from_file, self.notice = False, None
+        return ended

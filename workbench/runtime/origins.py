@@ -1,0 +1,71 @@
+"""Telling the user's own code, which may be edited, from installed code, which is not."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Mapping
+from types import FrameType, ModuleType
+from typing import Any, Protocol
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+
+#: An import statement: the name, the names after `import` in a `from`, and the leading dots.
+Import = tuple[str, tuple[str, ...], int]
+
+
+class SourceLoader(Protocol):
+    """The `__loader__` of a module of a loaded source. A reload replaces such a module whole."""
+
+    def import_local(self, statement: Import) -> ModuleType | None:
+        """What the statement gives, if it names one of the source's own modules."""
+
+
+@functools.cache
+def library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = {paths["stdlib"], paths["purelib"], paths["platlib"], *site.getsitepackages()}
+    return tuple(os.path.realpath(folder) for folder in folders)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_installed(path: str) -> bool:
+    real = os.path.realpath(path) + os.sep
+    return not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep)) or any(
+        real.startswith(folder + os.sep) for folder in (*library_folders(), _PACKAGE)
+    )
+
+
+def source_loader(namespace: Mapping[str, Any]) -> SourceLoader | None:
+    loader: SourceLoader | None = namespace.get("__loader__")
+    return loader if hasattr(type(loader), "import_local") else None
+
+
+def is_users(namespace: Mapping[str, Any]) -> bool:
+    """Whether a module's globals are those of a notebook, a script or a module of the user's."""
+    name = namespace.get("__name__")
+    if name == "__main__" or source_loader(namespace):
+        return True
+    if isinstance(path := namespace.get("__file__"), str):
+        return not is_installed(path)
+    # With no file it is built in, or part of an extension, unless it is the scope of an `exec`.
+    return (
+        "__builtins__" in namespace and str(name).partition(".")[0] not in sys.stdlib_module_names
+    )
+
+
+def is_users_class(cls: type) -> bool:
+    module = sys.modules.get(getattr(cls, "__module__", None) or "")
+    if module is None or module.__name__ == "builtins":
+        # A class made in an `exec`, or one whose module has been unloaded.
+        return any(is_users(v.__globals__) for v in vars(cls).values() if hasattr(v, "__globals__"))
+    return is_users(vars(module))
+
+
+def importing_module() -> dict[str, Any] | None:
+    """The globals of the innermost module whose body is running on this thread."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not (frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")):
+        frame = frame.f_back
+    return frame.f_globals if frame else None

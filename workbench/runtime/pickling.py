@@ -1,0 +1,258 @@
+"""The stored form of an op: its code by value, so that it runs where its source is unknown.
+
+A pickled op is a format version, a Python version and a payload. The payload names the
+functions of this module that begin with `load_`, so they keep their names and parameters.
+"""
+
+import builtins
+import functools
+import hashlib
+import io
+import linecache
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from workbench.errors import LoadError, UnsupportedError
+from workbench.runtime import origins
+from workbench.runtime.definition import Fingerprinted, fingerprint, read_definition
+from workbench.runtime.locks import Lock
+from workbench.runtime.program import Program
+from workbench.runtime.snapshot import MISSING, FunctionState, Snapshot, contents
+
+FORMAT = 1
+
+# cloudpickle's list of modules to pickle by value is global.
+_BY_VALUE_LOCK = Lock()
+# Left alone, one of these would be pickled as a name.
+_CACHED: set[type] = {type(functools.lru_cache(len))}
+
+
+def dumps(program: Program, program_of: Callable[[Any], Program | None]) -> tuple[Any, ...]:
+    """Pickle a revision and the ops that it calls. `program_of` recognises a handle on one."""
+    file = io.BytesIO()
+    pickler = _Pickler(file, program_of)
+    pickler.include(program)
+    try:
+        for each in pickler.programs:  # It grows as ops turn up.
+            pickler.dump_program(each)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UnsupportedError(
+            f"[{program.name}] cannot be pickled, because of something that it uses: {error}. "
+            "Make that object inside the kernel, or in __init__."
+        ) from error
+    pickler.dump(None)
+    return FORMAT, sys.version_info[:2], file.getvalue()
+
+
+def loads(
+    stored: tuple[Any, ...], handle_for: Callable[[int, str], Any]
+) -> list[tuple[Fingerprinted, int]]:
+    """The revisions and their numbers. `handle_for` gives the op for an index and a name."""
+    version, python, payload = stored[:3]
+    if version > FORMAT:
+        raise LoadError(
+            f"This op was pickled in format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade op-workbench."
+        )
+    if python != sys.version_info[:2]:
+        raise LoadError(
+            f"This op was pickled under Python {python[0]}.{python[1]}, and holds its bytecode. "
+            "Open it with that version."
+        )
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, key: Any) -> Any:
+            return handle_for(*key)
+
+    revisions = []
+    for record in list(iter(Unpickler(io.BytesIO(payload)).load, None)):
+        definition = read_definition(
+            record["kernel"],
+            record["name"],
+            record["outputs"],
+            record["mutates"],
+            record["signature"],
+        )
+        for kind, function in record["rules"].items():
+            definition = definition.with_rule(kind, function, own=True)
+        revisions.append((fingerprint(definition), record["number"]))
+    return revisions
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Takes the user's functions from snapshots, so that a rolled-back op keeps its bindings."""
+
+    def __init__(self, file: io.BytesIO, program_of: Callable[[Any], Program | None]) -> None:
+        super().__init__(file, protocol=5)
+        self.programs: list[Program] = []
+        self._program_of = program_of
+        self._snapshot = Snapshot()
+        self._cells: dict[int, Any] = {}
+        self._scopes: dict[int, dict[str, Any]] = {}
+
+    def include(self, program: Program) -> int:
+        if program not in self.programs:
+            self.programs.append(program)
+        return self.programs.index(program)
+
+    def dump_program(self, program: Program) -> None:
+        definition = program.definition
+        self._snapshot = (program.source if program.frozen else fingerprint(definition)).snapshot
+        for state in self._snapshot.functions.values():
+            cells = zip(
+                state.function.__closure__ or (), state.code.co_freevars, state.cells, strict=True
+            )
+            self._cells |= {
+                id(c): v for c, name, v in cells if not self._snapshot.is_shared(c, name)
+            }
+        record = {
+            "name": program.name,
+            "number": program.number,
+            "kernel": definition.kernel,
+            "signature": definition.schema.signature,
+            "outputs": definition.options[0],
+            "mutates": definition.options[1],
+            "rules": {kind: rule.function for kind, rule in definition.rules.items()},
+            # An op before this one may have brought these modules without these attributes.
+            "modules": [_Filling(*pair) for pair in self._snapshot.modules.values()],
+        }
+        self.dump(record)
+
+    def persistent_id(self, value: Any) -> Any:
+        program = self._program_of(value)
+        return program and (self.include(program), program.name)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CellType:
+            inside = self._cells.get(id(value), contents(value))
+            return (
+                load_cell,
+                (),
+                None if inside is MISSING else (inside,),
+                None,
+                None,
+                load_contents,
+            )
+        if type(value) is _Filling:
+            return load_attributes, (value.module, value.attributes)
+        if isinstance(value, ModuleType) and origins.is_users(vars(value)):
+            return load_module, (value.__name__,)
+        if (state := self._snapshot.functions.get(id(value))) and state.users:
+            return self._reduce_function(state)
+        if isinstance(value, type) and origins.is_users_class(value):
+            return self._reduce_class(value)
+        if type(value) in _CACHED and id(value.__wrapped__) in self._snapshot.functions:
+            return load_cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+    def _reduce_function(self, state: FunctionState) -> Any:
+        function, live = state.function, state.function.__globals__
+        scope = self._scopes.setdefault(id(live), {"__name__": live.get("__name__")})
+        values = {
+            name: live.get(name, MISSING) if self._snapshot.is_shared(live, name) else value
+            for name, value in state.globals.items()
+        }
+        filename, lines = self._snapshot.texts[id(state.code)]
+        fields = {
+            "globals": {name: value for name, value in values.items() if value is not MISSING},
+            "imports": state.imports,
+            "attributes": {
+                "__defaults__": state.defaults,
+                "__kwdefaults__": state.kwdefaults,
+                "__doc__": function.__doc__,
+                "__name__": function.__name__,
+                "__qualname__": function.__qualname__,
+                **vars(function),
+            },
+        }
+        made = state.code, scope, function.__closure__, os.path.basename(filename), lines
+        return load_function, made, fields, None, None, load_fields
+
+    def _reduce_class(self, cls: type) -> Any:
+        module = sys.modules.get(cls.__module__)
+        with _BY_VALUE_LOCK:
+            listed = (
+                module is None or module.__name__ in cloudpickle.list_registry_pickle_by_value()
+            )
+            if not listed:
+                cloudpickle.register_pickle_by_value(module)
+            try:
+                make, arguments, *rest = super().reducer_override(cls)
+            finally:
+                if not listed:
+                    cloudpickle.unregister_pickle_by_value(module)
+        # With its tracking id, loading in this process would overwrite the live class's methods.
+        return make, (*arguments[:-2], None, arguments[-1]), *rest
+
+
+class _Filling:
+    def __init__(self, module: ModuleType, attributes: dict[str, Any]) -> None:
+        self.module, self.attributes = module, attributes
+
+
+def load_cell() -> CellType:
+    return CellType()
+
+
+def load_contents(cell: CellType, state: tuple[Any]) -> None:
+    (cell.cell_contents,) = state
+
+
+def load_module(name: str) -> ModuleType:
+    module = ModuleType(name)
+    vars(module)["__builtins__"] = builtins
+    return module
+
+
+def load_attributes(module: ModuleType, attributes: dict[str, Any]) -> None:
+    vars(module).update(attributes)
+
+
+def load_cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def load_function(
+    code: CodeType, scope: dict[str, Any], cells: Any, filename: str, lines: list[str]
+) -> FunctionType:
+    text = "".join(lines)
+    filename = f"{filename} (pickled, {hashlib.sha256(text.encode()).hexdigest()[:8]})"
+    linecache.cache[filename] = len(text), None, lines, filename
+    if "__loader__" not in scope:
+        scope["__loader__"] = imports = _Imports()
+        scope["__builtins__"] = vars(builtins) | {"__import__": imports}
+    return FunctionType(_moved(code, filename), scope, None, None, cells)
+
+
+def load_fields(function: FunctionType, fields: dict[str, Any]) -> None:
+    function.__globals__.update(fields["globals"])
+    function.__globals__["__loader__"].modules.update(fields["imports"])
+    for name, value in fields["attributes"].items():
+        setattr(function, name, value)
+
+
+def _moved(code: CodeType, filename: str) -> CodeType:
+    nested = (_moved(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=tuple(nested))
+
+
+class _Imports:
+    """Serves the imports inside an unpickled function with the helpers that came along."""
+
+    def __init__(self) -> None:
+        self.modules: dict[origins.Import, ModuleType] = {}
+
+    def import_local(self, statement: origins.Import) -> ModuleType | None:
+        return self.modules.get(statement)
+
+    def __call__(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        local = self.import_local((name, tuple(fromlist or ()), level))
+        return local or builtins.__import__(name, globals, locals, fromlist, level)

@@ -1,0 +1,1 @@
+"""Finding, running and watching the files that ops are written in."""

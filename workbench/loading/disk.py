@@ -1,0 +1,123 @@
+"""The file system as one load saw it. Contents are compared; timestamps are never trusted."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_FILES = 10_000
+
+
+class Listing(NamedTuple):
+    """What could be imported from a folder. Editors' swap, lock and backup files cannot."""
+
+    files: frozenset[str] = frozenset()
+    folders: frozenset[str] = frozenset()
+    has_extensions: bool = False
+
+    @property
+    def is_package(self) -> bool:
+        return "__init__.py" in self.files
+
+
+class Unreadable(NamedTuple):
+    code: int
+    reason: str
+
+
+class Disk:
+    """Answers each question once, and remembers the answers."""
+
+    def __init__(self, cache: "Disk | None" = None) -> None:
+        self._cache = cache
+        self._facts: dict[tuple[Callable[[str], Any], str], Any] = {}
+
+    def read(self, path: str) -> bytes | Unreadable:
+        data: bytes | Unreadable = self._ask(_read, path)
+        return data
+
+    def list(self, folder: str) -> Listing | Unreadable:
+        listing: Listing | Unreadable = self._ask(_list, folder)
+        return listing
+
+    def listing(self, folder: str) -> Listing:
+        """As `list`, with nothing in a folder that cannot be read."""
+        listing = self.list(folder)
+        return listing if isinstance(listing, Listing) else Listing()
+
+    def _ask(self, question: Callable[[str], Any], path: str) -> Any:
+        if (question, path) not in self._facts:
+            cache = self._cache
+            self._facts[question, path] = cache._ask(question, path) if cache else question(path)
+        return self._facts[question, path]
+
+    def detach(self) -> None:
+        """Ask the file system itself from now on."""
+        self._cache = None
+
+    def agrees_with(self, other: "Disk") -> bool:
+        return all(other._ask(*key) == answer for key, answer in list(self._facts.items()))
+
+    def lost_files(self, other: "Disk") -> bool:
+        """Whether a file that had contents here is empty or missing there, as during a save."""
+        before = [
+            path for (_, path), data in list(self._facts.items()) if type(data) is bytes and data
+        ]
+        return any(other.read(path) in (b"", _MISSING) for path in before)
+
+    def folders(self) -> set[str]:
+        """The existing folders in which a change could alter an answer."""
+        folders = set()
+        for question, path in list(self._facts):
+            folders.add(path if question is _list else os.path.dirname(path))
+            if os.path.islink(path):
+                folders |= {os.path.dirname(path), os.path.dirname(os.path.realpath(path))}
+        return {_nearest_existing(folder) for folder in folders}
+
+
+_MISSING = Unreadable(errno.ENOENT, os.strerror(errno.ENOENT))
+
+
+def _nearest_existing(folder: str) -> str:
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _unreadable(error: OSError) -> Unreadable:
+    return Unreadable(error.errno or 0, error.strerror or str(error))
+
+
+def _read(path: str) -> bytes | Unreadable:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A pipe would block for ever.
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                return Unreadable(errno.EINVAL, "It is not a regular file")
+            if status.st_size > MAX_FILE_BYTES:
+                return Unreadable(errno.EFBIG, f"It is over the limit of {MAX_FILE_BYTES >> 20} MB")
+            return b"".join(iter(lambda: os.read(descriptor, status.st_size + 1024), b""))
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return _unreadable(error)
+
+
+def _list(folder: str) -> Listing | Unreadable:
+    files, folders, has_extensions = set(), set(), False
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name == "__pycache__":
+                    continue
+                if entry.is_dir():
+                    folders.add(entry.name)
+                elif entry.name.endswith(".py"):
+                    files.add(entry.name)
+                has_extensions |= entry.name.endswith(".so") and "cpython" in entry.name
+    except OSError as error:
+        return _unreadable(error)
+    return Listing(frozenset(files), frozenset(folders), has_extensions)

@@ -1,0 +1,158 @@
+"""Reloading watched sources unasked, and keeping what happened for the user to be told."""
+
+import time
+import weakref
+from typing import TYPE_CHECKING
+
+from workbench import errors
+from workbench.errors import LoadError
+from workbench.loading import discovery
+from workbench.loading.disk import Disk
+from workbench.loading.loader import Loader
+from workbench.loading.quiet import diverted_output
+from workbench.loading.source import Attempt, SourceState
+from workbench.runtime.cells import notebook
+from workbench.runtime.claims import Changes, combine
+from workbench.runtime.lineage import Notice
+
+if TYPE_CHECKING:
+    from workbench.loading.watcher import Watcher
+
+# A save or a checkout passes through states that look like edits. Only time tells them apart.
+_GRACE_FOR_LOST_FILE = 1.0
+_GRACE_FOR_LOST_OP = 0.2
+_PATIENCE = 5.0
+
+followers: "weakref.WeakSet[Follower]" = weakref.WeakSet()
+
+
+class Follower:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._watcher: Watcher | None = None
+        #: Since the last report. None if there has been no reload worth a word.
+        self._changes: Changes | None = None
+        self._output: list[str] = []
+
+    def watch(self, source: SourceState) -> None:
+        loader = self._loader
+        discovery.entries_of(source.paths, Disk())  # A wrong path is a mistake, not an edit.
+        with loader.lock:
+            try:
+                loader.load(source)
+                failure = None
+            except LoadError as error:
+                failure = error
+                loader.sources = [*(s for s in loader.sources if s is not source), source]
+            source.watched = True
+            followers.add(self)
+            self.rewatch()
+        if failure:
+            errors.warn(f"{failure}\nIt is watched, and loads once it is mended.")
+
+    def rewatch(self) -> None:
+        """Start, move or stop the watcher to match the sources."""
+        if not self._watched():
+            return self.stop()
+        if self._watcher and self._watcher.alive:
+            return self._watcher.restart()
+        from workbench.loading.watcher import Watcher
+
+        self._watcher = Watcher(self._folders, self._in_background)
+
+    def stop(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher:
+            watcher.stop()
+
+    def interrupt(self) -> None:
+        if self._watcher:
+            self._watcher.interrupt()
+
+    def _watched(self) -> list[SourceState]:
+        return [source for source in self._loader.sources if source.watched]
+
+    def _folders(self) -> set[str]:
+        return {folder for source in self._watched() for folder in source.seen.folders()}
+
+    def _in_background(self) -> bool:
+        with notebook.gate:
+            if notebook.running:
+                return False
+            if self._due(Disk()):
+                with diverted_output() as output:
+                    self.catch_up()
+                self._output += [output.getvalue()] if notebook.connect() else []
+        return True
+
+    def _due(self, disk: Disk) -> list[SourceState]:
+        watched = self._watched()
+        due = [source for source in watched if not source.seen.agrees_with(disk)]
+        # A name that two sources fought over may be free now.
+        return due and due + [
+            s for s in watched if s.error and not s.error.__cause__ and s not in due
+        ]
+
+    def catch_up(self) -> None:
+        """Reload the watched sources that have changed. A failure is kept, not raised."""
+        loader, deadline = self._loader, time.monotonic() + _PATIENCE
+        while True:
+            disk = Disk()
+            with loader.lock, loader.attempts(self._due(disk), disk) as attempts:
+                if not attempts:
+                    return
+                interrupted = False in [self._build(attempt) for attempt in attempts]
+                if not interrupted and time.monotonic() < deadline and _disk_moves(attempts):
+                    continue
+                before = {attempt: attempt.source.error for attempt in attempts}
+                unmoved = [a for a in attempts if a.source.seen.agrees_with(disk)]
+                changes, _ = loader.conclude(attempts)
+                for attempt in attempts:
+                    if attempt.error and attempt not in unmoved:
+                        self._tell(attempt.source, str(attempt.error))
+                    elif not attempt.error and attempt.update.load.warnings:
+                        self._tell(attempt.source, "\n".join(attempt.update.load.warnings))
+                if changes or any(before[a] and not a.error for a in attempts):
+                    self._changes = combine(self._changes or Changes(), changes)
+            return self.rewatch()
+
+    def _build(self, attempt: Attempt) -> bool:
+        try:
+            self._loader.build(attempt)
+        except KeyboardInterrupt:
+            if attempt.error is None:
+                raise
+            return False
+        return True
+
+    def _tell(self, source: SourceState, message: str) -> None:
+        source.notice.message = None
+        source.notice = Notice(message)
+        if not notebook.connect():  # With no next cell to show it in, the next call does.
+            self._loader.catalog.notify(source.claims, source.notice)
+
+    def report(self) -> tuple[str, str]:
+        """What has happened since the last report: the news, and the problems."""
+        changes, output = self._changes, self._output
+        self._changes, self._output = None, []
+        news = "".join(output) + ("" if changes is None else f"workbench: reloaded; {changes}\n")
+        problems = ""
+        for source in self._watched():
+            message, source.notice.message = source.notice.message, None
+            problems += f"workbench: {message}\n" if message else ""
+        return news, problems
+
+
+def _disk_moves(attempts: list[Attempt]) -> bool:
+    """Whether the files have changed since the attempts read them, or do so within the grace."""
+    grace = 0.0
+    if any(attempt.source.seen.lost_files(attempt.generation.disk) for attempt in attempts):
+        grace = _GRACE_FOR_LOST_FILE
+    elif any(attempt.takes_away for attempt in attempts):
+        grace = _GRACE_FOR_LOST_OP
+    deadline = time.monotonic() + grace
+    while all(attempt.generation.disk.agrees_with(Disk()) for attempt in attempts):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+    return True

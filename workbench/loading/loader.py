@@ -1,0 +1,145 @@
+"""A workbench's sources, and bringing them up to date with the disk."""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from workbench import errors
+from workbench.errors import LoadError
+from workbench.loading import discovery, ordinary
+from workbench.loading.disk import Disk
+from workbench.loading.generation import Generation
+from workbench.loading.source import Attempt, SourceState
+from workbench.runtime import claims
+from workbench.runtime.catalog import Catalog
+from workbench.runtime.claims import Changes, Update
+from workbench.runtime.files import Load
+from workbench.runtime.locks import Lock, uninterrupted
+
+
+class Loader:
+    def __init__(
+        self, catalog: Catalog, activate: Callable[[], AbstractContextManager[Any]]
+    ) -> None:
+        """`activate` makes the workbench current, so that a file's `@wb.op` comes to it."""
+        self.catalog = catalog
+        self.sources: list[SourceState] = []
+        self.lock = Lock()
+        self._activate = activate
+        catalog.is_loaded = self._speaks_for
+
+    def source_for(self, path: object) -> SourceState:
+        """The source for a path, or for the path variables. A new one is not listed yet."""
+        self.catalog.require_open()
+        paths = discovery.environment_paths() if path is None else (discovery.normalise(path),)
+        for source in self.sources:
+            if source.from_environment == (path is None) and (
+                path is None or os.path.realpath(source.paths[0]) == os.path.realpath(paths[0])
+            ):
+                source.paths = paths
+                return source
+        return SourceState(paths, from_environment=path is None)
+
+    def load(self, source: SourceState) -> None:
+        """Load or reload it, bringing back any of its ops that were unregistered."""
+        with self.lock:
+            gone = [name for name in source.claims if not self.catalog.lineage(name).current]
+            self.reload([source], gone)
+
+    def reload(self, sources: list[SourceState], insist: Collection[str] = ()) -> Changes:
+        with self.attempts(sources, Disk(), insist) as attempts:
+            for attempt in attempts:
+                self.build(attempt)
+            changes, warnings = self.conclude(attempts)
+        for message in warnings:
+            errors.warn(message)
+        failures = [attempt.error for attempt in attempts if attempt.error]
+        for other in failures[1:]:
+            failures[0].add_note(f"Another source failed too: {other}")
+        if failures:
+            raise failures[0]
+        return changes
+
+    @contextlib.contextmanager
+    def attempts(
+        self, sources: list[SourceState], disk: Disk, insist: Collection[str] = ()
+    ) -> Iterator[list[Attempt]]:
+        """An attempt for each source. Those that are not accepted by the end leave no trace."""
+        with self.lock:
+            for source in sources:
+                if source.building:
+                    raise LoadError(
+                        f"{source.label} is being loaded, and cannot load or reload itself. "
+                        "Move that call out of the file."
+                    )
+            attempts = [Attempt(self.catalog, source, disk, insist) for source in sources]
+            try:
+                yield attempts
+            finally:
+                with uninterrupted():
+                    for attempt in attempts:
+                        if attempt.source.generation is not attempt.generation:
+                            attempt.abandon()
+
+    def build(self, attempt: Attempt) -> None:
+        with self._activate():
+            attempt.build()
+
+    def conclude(self, attempts: list[Attempt]) -> tuple[Changes, list[str]]:
+        """Commit the attempts that worked, in one swap, so that ops can move between sources."""
+        with self.catalog.lock:
+            good = {attempt.update: attempt for attempt in attempts if not attempt.error}
+            while conflict := claims.find_conflict(self.catalog, list(good)):
+                good.pop(conflict[0]).error = conflict[1]
+            plan = claims.Plan(self.catalog, list(good), "it is no longer defined in {}")
+            with uninterrupted():
+                plan.commit()
+                for attempt in attempts:
+                    self._record(attempt)
+        return plan.changes, [message for update in good for message in update.load.warnings]
+
+    def _record(self, attempt: Attempt) -> None:
+        source, new = attempt.source, attempt.generation
+        if attempt.error:
+            source.error, source.seen = attempt.error, new.disk
+            return
+        before = source.generation.units
+        ordinary.mirror([u for u in new.fresh if u.run.definitions or u.target.location in before])
+        attempt.accept()
+        if source not in self.sources:
+            self.sources = [*self.sources, source]
+
+    def unload(self, source: SourceState) -> None:
+        with self.lock, self.catalog.lock:
+            update = Update(source, source.claims, {}, Load(self.catalog))
+            plan = claims.Plan(self.catalog, [update], "{} was unloaded")
+            plan.commit()
+            self.forget(source)
+        for name in plan.changes.removed:
+            self.catalog.lineage(name).close_holders("its source was unloaded")
+
+    def forget(self, source: SourceState) -> None:
+        """Drop the source and its modules, leaving its ops to the caller."""
+        with self.lock:
+            empty = Generation(source.table, Disk(), None)
+            empty.take_over(source.generation)
+            source.generation, source.claims, source.seen = empty, {}, Disk()
+            source.watched = source.loaded = False
+            source.error = source.notice.message = None
+            self.sources = [other for other in self.sources if other is not source]
+
+    def _speaks_for(self, namespace: dict[str, Any]) -> bool:
+        """If a source has the module's file, reload that in place of a second definition.
+
+        The source compiles the bytes on disk, where an import may run a stale `.pyc`.
+        """
+        path = ordinary.file_of(namespace)
+        for source in self.sources if path else ():
+            if any(unit.run.path == path for unit in list(source.table().units.values())):
+                if not source.building:
+                    self.reload([source], [n for n, c in source.claims.items() if c.path == path])
+                return True
+        ordinary.distrust_bytecode(namespace)
+        return False

@@ -1,0 +1,216 @@
+"""A source's own modules, and the private import system that connects them.
+
+Each module gets an `__import__` of its own, so `import utils` finds the `utils.py` beside it
+without touching `sys.path`, and without anyone else's `import utils` finding it too.
+"""
+
+import builtins
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Protocol
+
+from workbench.loading import discovery
+from workbench.loading.discovery import Target
+from workbench.loading.disk import Disk, Unreadable
+from workbench.loading.texts import Text
+from workbench.runtime import origins
+from workbench.runtime.files import FileRun
+from workbench.runtime.origins import Import
+
+
+class Table(Protocol):
+    """The modules that an import can reach."""
+
+    disk: Disk
+
+    def unit(self, target: Target, roots: tuple[str, ...]) -> "Unit":
+        """The target's module, which is run first if it has not been."""
+
+    def name_of(self, location: str) -> str: ...
+
+    def location_of(self, name: str) -> str | None: ...
+
+    def added_roots(self) -> list[str]:
+        """The folders that the source's files have put on `sys.path`."""
+
+
+class Unit:
+    """One run of one file, and what it imported. It is that module's `__loader__`."""
+
+    def __init__(self, target: Target, roots: tuple[str, ...], table: Callable[[], Table]) -> None:
+        self.target, self.roots, self._table = target, roots, table
+        self.data: bytes | Unreadable = b""
+        #: It is kept all the same, so that whoever caught the error runs again once it is mended.
+        self.failed = False
+        self.text: Text | None = None
+        #: The locations of the modules that it imported.
+        self.needs: set[str] = set()
+        #: What it found, or did not, when it looked for a name in a folder.
+        self.lookups: dict[tuple[str, str], Target | None] = {}
+        # Answers are kept, so an old revision's import inside a kernel gives its own old helper.
+        self._imports: dict[Import, ModuleType | None] = {}
+        self._real_path = os.path.realpath(target.path)
+        self._folder = target.folder or os.path.dirname(target.path)
+
+        name = table().name_of(target.location)
+        self.module = ModuleType(name)
+        namespace = vars(self.module)
+        namespace["__loader__"] = self
+        spec = importlib.machinery.ModuleSpec(name, namespace["__loader__"], origin=target.path)
+        namespace["__spec__"] = spec
+        namespace["__package__"] = table().name_of(self._folder)
+        namespace["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        if target.folder:
+            namespace["__path__"] = spec.submodule_search_locations = [target.folder]
+        if target.has_code:
+            namespace["__file__"] = self._real_path
+        self.run = FileRun(self._real_path, namespace)
+
+    def is_outdated(self, disk: Disk) -> bool:
+        if self.target.folder and discovery.folder_target(self.target.folder, disk) != self.target:
+            return True
+        if self.target.has_code and disk.read(self.target.path) != self.data:
+            return True
+        return any(discovery.find(*key, disk) != found for key, found in list(self.lookups.items()))
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        # C code passes an empty list, and then looks for the module in sys.modules.
+        local = fromlist != [] and self.import_local((name, tuple(fromlist or ()), level))
+        module = local or builtins.__import__(name, globals, locals, fromlist, level)
+        return _Importlib(self) if module is importlib else module
+
+    def import_local(self, statement: Import) -> ModuleType | None:
+        if statement not in self._imports:
+            name, taken, level = statement
+            chain = self._follow(name, level)
+            if chain and taken:
+                self._take(chain[-1], taken)
+            elif chain:
+                self.needs.update(unit.target.location for unit in chain)
+            self._imports[statement] = chain[-1 if taken else 0].module if chain else None
+        return self._imports[statement]
+
+    def import_module(self, name: str, package: str | None = None) -> ModuleType:
+        """`importlib.import_module`, for the source's own modules as well."""
+        absolute = name.lstrip(".")
+        level = len(name) - len(absolute)
+        chain = (
+            self._follow(absolute, level)
+            if not level or self._table().location_of(package or "")
+            else []
+        )
+        if not chain:
+            return importlib.import_module(name, package)
+        self.needs.add(chain[-1].target.location)
+        return chain[-1].module
+
+    def _follow(self, name: str, level: int) -> list["Unit"]:
+        """The modules along a dotted name, or none if it is not one of the source's."""
+        table, parts = self._table(), name.split(".") if name else []
+        if level:
+            folder = os.path.normpath(os.path.join(self._folder, *[os.pardir] * (level - 1)))
+            first: Target | None = discovery.folder_target(folder, table.disk)
+        else:
+            first = self._find_top(parts.pop(0), table)
+        if first is None:
+            return []
+        chain = [self._reach(first)]
+        for part in parts:
+            child = self._child(chain[-1], part)
+            if child is None:
+                raise ModuleNotFoundError(f"No module named {'.' * level + name!r}", name=name)
+            chain.append(child)
+        return chain
+
+    def _reach(self, target: Target) -> "Unit":
+        try:
+            return self._table().unit(target, self.roots)
+        except BaseException:
+            self.needs.add(target.location)
+            raise
+
+    def _find_top(self, name: str, table: Table) -> Target | None:
+        if location := table.location_of(name):
+            return (
+                discovery.folder_target(location, table.disk)
+                if os.path.isdir(location)
+                else Target(location)
+            )
+        if name in sys.builtin_module_names or name == "workbench":
+            return None
+        for root in dict.fromkeys([*self.roots, *self._beside_link(), *table.added_roots()]):
+            found = self._look(root, name)
+            if found is None or (found == self.target and _is_elsewhere(name, found)):
+                continue  # In math.py, `import math` means the other one.
+            if found.folder and table.disk.listing(found.folder).has_extensions:
+                continue  # Compiled modules cannot be loaded twice.
+            if found.has_code or not _is_elsewhere(name, found):
+                return found
+        return None
+
+    def _beside_link(self) -> list[str]:
+        folder = os.path.dirname(self._real_path)
+        linked = os.path.islink(self.target.path) and not origins.is_installed(folder)
+        return [folder] if linked else []
+
+    def _look(self, folder: str, name: str) -> Target | None:
+        found = self.lookups[folder, name] = discovery.find(folder, name, self._table().disk)
+        return found
+
+    def _child(self, parent: "Unit", name: str) -> "Unit | None":
+        found = self._look(parent.target.folder, name) if parent.target.folder else None
+        if found is None:
+            return None
+        child = self._reach(found)
+        parent.adopt(name, child)
+        return child
+
+    def adopt(self, name: str, child: "Unit") -> None:
+        """Make a submodule an attribute, unless the package has given that name another meaning."""
+        if name not in vars(self.module) or self._is_submodule(name):
+            setattr(self.module, name, child.module)
+
+    def _is_submodule(self, name: str) -> bool:
+        value = vars(self.module)[name]
+        return isinstance(value, ModuleType) and isinstance(vars(value).get("__loader__"), Unit)
+
+    def _take(self, parent: "Unit", names: tuple[str, ...]) -> None:
+        namespace = vars(parent.module)
+        if names == ("*",):
+            self.needs.add(parent.target.location)
+            names = tuple(namespace.get("__all__", ()))
+        for name in names:
+            is_module = name not in namespace or parent._is_submodule(name)
+            child = self._child(parent, name) if is_module else None
+            self.needs.add((child or parent).target.location)
+
+
+class _Importlib(ModuleType):
+    """What `import importlib` gives a source's module."""
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__("importlib")
+        self.import_module = unit.import_module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib, name)
+
+
+def _is_elsewhere(name: str, local: Target) -> bool:
+    """Whether an ordinary import finds a real module of that name, other than this one."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return name in sys.modules
+    if spec is None:
+        return False
+    if spec.origin is None:  # Folders with no __init__.py.
+        return any(map(origins.is_installed, spec.submodule_search_locations or ()))
+    return os.path.realpath(spec.origin) != os.path.realpath(local.path)

@@ -1,0 +1,21 @@
+# From the checkout: conda env create -f environment.yml
+name: op-workbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - cxx-compiler
+  - cmake>=3.20
+  - ninja
+  - numpy>=2.0
+  - ml_dtypes>=0.5
+  - cloudpickle>=3.0
+  - watchfiles>=1.0
+  - ipywidgets>=8.1
+  - jupyterlab>=4
+  - pytest>=8
+  - nbval>=0.11
+  - pip
+  - pip:
+      - .

@@ -1,0 +1,1 @@
+"""Where the workbench meets IPython."""

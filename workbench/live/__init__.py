@@ -1,0 +1,1 @@
+"""What users hold: workbenches, ops, revisions, holders, sources, the registry and the bridge."""

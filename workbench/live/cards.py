@@ -1,0 +1,62 @@
+"""What the cards of ops, revisions and holders say."""
+
+import re
+from collections.abc import Sequence
+
+from workbench.runtime import listing
+from workbench.runtime.lineage import Lineage
+from workbench.runtime.program import Program
+from workbench.schema.schema import Arity, Attribute, Port
+
+_ARITIES = {Arity.ONE: [], Arity.OPTIONAL: ["optional"], Arity.DYNAMIC: ["list"]}
+
+
+def _port(port: Port) -> str:
+    remarks = _ARITIES[port.arity] + ["mutated"] * port.mutated
+    return f"{port.name} ({', '.join(remarks)})" if remarks else port.name
+
+
+def _attribute(attribute: Attribute) -> str:
+    kind = f": {attribute.type.text}" if attribute.type.text else ""
+    default = f" = {listing.spell_value(attribute.default)}" if attribute.has_default else ""
+    return attribute.name + kind + default
+
+
+def origin(program: Program) -> str:
+    return listing.locate(program.source.snapshot, program.definition.kernel)
+
+
+def program_fields(program: Program) -> dict[str, str | Sequence[str]]:
+    definition, schema = program.definition, program.definition.schema
+    return {
+        "inputs": ", ".join(map(_port, schema.inputs)) or "none",
+        "attributes": ", ".join(map(_attribute, schema.attributes)),
+        "outputs": ", ".join(map(_port, schema.outputs)) or "none",
+        "capabilities": ", ".join(program.capabilities),
+        "defined in": origin(program),
+        "warning": [
+            f"its {kind} rule is older than its kernel"
+            for kind, rule in definition.rules.items()
+            if rule.outdated
+        ],
+    }
+
+
+def without_folders(error: Exception | None) -> str:
+    """An error's text, with each absolute path of a Python file cut to its base name."""
+    return re.sub(r"(^|(?<=\s))/[^\n]*?([^/\n]+\.py\b)", r"\2", str(error or ""))
+
+
+def failed_reloads(lineage: Lineage) -> list[str]:
+    failures = [owner.error for owner in list(lineage.claims) if lineage.from_file and owner.error]
+    return [without_folders(error).splitlines()[0] for error in failures]
+
+
+def state(lineage: Lineage, program: Program) -> str:
+    """A few words on whether the current revision is all that the user would hope."""
+    remarks = {
+        "failed reload": bool(failed_reloads(lineage)),
+        "rolled back": lineage.rolled_back,
+        "rule older than kernel": any(r.outdated for r in program.definition.rules.values()),
+    }
+    return ", ".join(remark for remark, holds in remarks.items() if holds) or "current"

@@ -1,0 +1,32 @@
+"""Pickling ops. An unpickled op is a copy in a workbench of its own, so it replaces nothing."""
+
+from typing import Any
+
+from workbench.live.op import Op
+from workbench.live.workbench import Workbench
+from workbench.runtime import pickling
+from workbench.runtime.catalog import Step
+from workbench.runtime.program import Program
+
+
+def reduce(op: Op) -> tuple[Any, ...]:
+    def program_of(value: Any) -> Program | None:
+        return value._program() if type(value) is Op else None
+
+    return restore, pickling.dumps(op._program(), program_of)
+
+
+def restore(*stored: Any) -> Op:
+    """Stored pickles name this function, so it cannot move."""
+    handles: dict[int, Op] = {}
+
+    def handle_for(index: int, name: str) -> Op:
+        if index not in handles:  # Ops from different workbenches may share a name.
+            bench = Workbench()
+            handles[index] = bench.registry._handle(bench._catalog.lineage(name))
+        return handles[index]
+
+    for index, (source, number) in enumerate(pickling.loads(stored, handle_for)):
+        op = handle_for(index, source.definition.name)
+        op._catalog.swap([Step(op._lineage, Program(source, number), source)])
+    return handles[0]

@@ -1,0 +1,91 @@
+"""How two revisions of an op differ, in their source and on the op's examples."""
+
+import difflib
+import warnings
+from typing import Any
+
+import numpy as np
+
+from workbench.live.revision import Revision
+from workbench.runtime import listing
+from workbench.runtime.examples import Example
+from workbench.runtime.lineage import Lineage
+from workbench.runtime.program import Program
+from workbench.schema.arrays import describe
+from workbench.schema.dtypes import Array
+
+
+class Diff:
+    """The source diff between two revisions, and how each example's results moved."""
+
+    def __init__(self, lineage: Lineage, old: Program | None, new: Program) -> None:
+        if old is None:
+            self._text = f"{new.name} has no revision before {new.number} to compare with"
+            return
+        texts = [listing.listing(p.source.snapshot).splitlines() for p in (old, new)]
+        labels = [f"{p.name}, revision {p.number}" for p in (old, new)]
+        lines = list(difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm=""))
+        lines = lines or [f"{labels[0]} and revision {new.number} have the same source text"]
+        for number, kept in enumerate(lineage.examples, 1):
+            results = [_run(lineage, program, kept.example) for program in (old, new)]
+            lines += ["", f"example {number}: {new.name}{kept.example}"]
+            lines += [f"  {line}" for line in _compare(*results)]
+        self._text = "\n".join(line.rstrip() for line in lines)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _run(lineage: Lineage, program: Program, example: Example) -> dict[str, Array] | Exception:
+    """The outputs and mutated inputs by name. A fresh holder keeps the user's state out of it."""
+    schema = program.definition.schema
+    args, kwargs = example.arguments()
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            inputs, _ = program.binder.bind(args, kwargs)
+            result = Revision(lineage, program)(*args, **kwargs)
+    except Exception as error:
+        return error
+    ports = [
+        *zip(schema.outputs, schema.split_outputs(result, "it gave", ValueError), strict=True),
+        *(pair for pair in zip(schema.inputs, inputs, strict=True) if pair[0].mutated),
+    ]
+    return {port.label(i): array for port, arrays in ports for i, array in enumerate(arrays)}
+
+
+def _compare(old: dict[str, Array] | Exception, new: dict[str, Array] | Exception) -> list[str]:
+    if isinstance(old, Exception) or isinstance(new, Exception):
+        return [f"before: {_outcome(old)}", f"after:  {_outcome(new)}"]
+    names = dict.fromkeys([*old, *new])
+    return [f"{name}: {_movement(old.get(name), new.get(name))}" for name in names] or [
+        "no outputs"
+    ]
+
+
+def _outcome(result: dict[str, Array] | Exception) -> str:
+    if isinstance(result, Exception):
+        return f"{type(result).__name__}: {result}"
+    return ", ".join(f"{name} {describe(array)}" for name, array in result.items())
+
+
+def _movement(old: Array | None, new: Array | None) -> str:
+    if old is None or new is None:
+        return f"added, {describe(new)}" if old is None else f"removed, was {describe(old)}"
+    same_spec = (old.shape, old.dtype) == (new.shape, new.dtype)
+    spec = describe(new) if same_spec else f"{describe(old)} -> {describe(new)}"
+    if old.shape != new.shape:
+        return spec
+    a, b = (_comparable(array) for array in (old, new))
+    with np.errstate(all="ignore"):
+        moved = (a != b) & ~((a != a) & (b != b))
+        if not moved.any():
+            return f"{spec}, same values"
+        largest = np.abs(a[moved].astype(complex) - b[moved].astype(complex)).max()
+    return f"{spec}, {moved.sum()} of {moved.size} values moved, by at most {largest:.3g}"
+
+
+def _comparable(array: Array) -> Any:
+    """At least one-dimensional, and of a dtype that NumPy compares with any other."""
+    wide = complex if "complex" in array.dtype.name else float
+    return np.atleast_1d(array if array.dtype.type.__module__ == "numpy" else array.astype(wide))

@@ -1,0 +1,147 @@
+"""Live instances of ops."""
+
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from workbench import _native, errors
+from workbench.live import pullback, text
+from workbench.runtime.catalog import Catalog
+from workbench.runtime.lineage import Lineage
+from workbench.runtime.program import Instance
+
+
+class Holder(text.Suggesting, _native.Callable):
+    """One live instance of an op, with its state. Call it as you would the op.
+
+    It follows edits with a new instance, and keeps its state if the class has `serialize` and
+    `deserialize`. It closes at the end of a `with` block, or when it is collected.
+    """
+
+    def __init__(self, catalog: Catalog, lineage: Lineage, native: _native.Holder) -> None:
+        self._catalog, self._lineage = catalog, lineage
+        self._target = self._native = native
+
+    def _route(self) -> _native.Holder:
+        self._catalog.settle(self._lineage)
+        return self._native
+
+    def _follow(self) -> Instance:
+        instance: Instance = self._route().follow()
+        return instance
+
+    @property
+    def id(self) -> str:
+        """The op's name and a number, as in `kv_cache#2`."""
+        return self._native.id
+
+    @property
+    def instance(self) -> Any:
+        """The object of the op's class, or None if the op is a function."""
+        return self._follow().object
+
+    @property
+    def revision(self) -> int:
+        """The number of the revision that its next call runs."""
+        return self._follow().program.number
+
+    @property
+    def calls(self) -> int:
+        """How many calls it has completed, over all revisions."""
+        return self._native.calls
+
+    def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
+        """As `Op.vjp`, on this instance."""
+        return pullback.vjp(self._route(), inputs, attrs)
+
+    def pin(self) -> Self:
+        """Keep it on its revision, whatever is edited, and return it."""
+        self._route().pin()
+        return self
+
+    def unpin(self) -> Self:
+        """Let it follow edits again, and return it."""
+        self._native.unpin()
+        return self
+
+    def close(self) -> None:
+        """Drop its instance. Calls in progress finish, and later ones raise `StaleError`."""
+        self._native.close("it was closed")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise errors.UnsupportedError(
+            f"[{self._lineage.name}] holder {self.id} cannot be pickled or copied. "
+            "Pickle the op, and make a holder where it arrives."
+        )
+
+    def _row(self) -> tuple[str, str, int, str]:
+        """Id, revision, calls and state. Looking runs none of the op's code."""
+        self._catalog.settle(self._lineage)
+        instance, current = self._native.peek(), self._lineage.current
+        program = instance.program if instance else None
+        if self._native.closed:
+            state = "closed"
+        elif self._native.pinned:
+            state = "pinned"
+        elif current is None:
+            state = "waiting for its op to be defined again"
+        else:
+            state = "current" if program is current else f"behind revision {current.number}"
+        if self._native is self._lineage.default_holder:
+            state = f"default, {state}"
+        return self.id, str(program.number) if program else "-", self.calls, state
+
+    def __repr__(self) -> str:
+        id, revision, calls, state = self._row()
+        return text.card(
+            f"holder {id}", {"revision": revision, "calls": str(calls), "state": state}
+        )
+
+
+class Holders(text.Suggesting, Mapping[str, Holder]):
+    """The open holders of a workbench, by id."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._holders: weakref.WeakValueDictionary[str, Holder] = weakref.WeakValueDictionary()
+
+    def _add(self, lineage: Lineage, native: _native.Holder) -> Holder:
+        holder = Holder(self._catalog, lineage, native)
+        with self._catalog.lock:
+            self._holders[holder.id] = holder
+        return holder
+
+    def _open(self) -> dict[str, Holder]:
+        with self._catalog.lock:
+            return {id: holder for id, holder in self._holders.items() if not holder._native.closed}
+
+    def __getitem__(self, id: str) -> Holder:
+        holder = self._holders.get(id)
+        if holder is None or holder._native.closed:
+            raise errors.not_found(f"No holder {id!r} is open.{errors.suggest(id, self)}")
+        return holder
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._open())
+
+    def __len__(self) -> int:
+        return len(self._open())
+
+    def values(self) -> Any:
+        return self._open().values()  # Strong references, so that none goes while it is read.
+
+    def items(self) -> Any:
+        return self._open().items()
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        rows = [holder._row() for holder in self.values()]
+        return text.table(("holder", "revision", "calls", "state"), rows) if rows else "no holders"

@@ -1,0 +1,212 @@
+"""The stable handle on an op."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from workbench import _native
+from workbench.errors import StaleError
+from workbench.live import cards, pullback, text
+from workbench.live.holder import Holder, Holders
+from workbench.live.revision import Revision, Revisions, revision_of
+from workbench.runtime.catalog import Catalog
+from workbench.runtime.definition import Definition
+from workbench.runtime.examples import Example
+from workbench.runtime.lineage import Lineage
+from workbench.runtime.program import Program
+
+if TYPE_CHECKING:
+    from workbench.live.diff import Diff
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _KernelDoc:
+    """An op's `__doc__` is its kernel's, while the class keeps its own."""
+
+    def __init__(self, doc: str | None) -> None:
+        self._doc = doc
+
+    def __get__(self, op: "Op | None", owner: type) -> str | None:
+        if op is None:
+            return self._doc
+        kernel = getattr(op, "__wrapped__", None)
+        documented = [kernel, getattr(kernel, "execute", None)]
+        return next((each.__doc__ for each in documented if each and each.__doc__), None)
+
+
+class Op(text.Suggesting, _native.Callable):
+    """A named op. The handle outlives every edit, and calling it runs the current revision."""
+
+    __doc__ = _KernelDoc(__doc__)
+
+    def __init__(self, catalog: Catalog, holders: Holders, lineage: Lineage) -> None:
+        self._catalog, self._holders, self._lineage = catalog, holders, lineage
+        self._default: Holder | None = None
+        self.__name__ = self.__qualname__ = lineage.name
+
+    def _route(self) -> _native.Holder:
+        catalog, lineage = self._catalog, self._lineage
+        if preview := catalog.preview(lineage):
+            return preview[1]
+        catalog.current(lineage)
+        if self._target is not None and not self._target.closed:
+            return self._target
+        with catalog.lock:
+            if self._target is None or self._target.closed:
+                self._target = lineage.default_holder = lineage.open_holder({})
+                self._default = self._holders._add(lineage, self._target)
+            return self._target
+
+    def _program(self, revision: "int | Revision | None" = None) -> Program:
+        current = self._catalog.current(self._lineage)
+        if isinstance(revision, Revision) and revision._lineage is self._lineage:
+            return revision._program
+        return current if revision is None else self._lineage.revision(revision)
+
+    def _definition(self, attribute: str) -> Definition:
+        try:
+            return self._catalog.definition(self._lineage)
+        except StaleError as error:  # Inspecting tools expect nothing else.
+            raise AttributeError(attribute) from error
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._definition("__wrapped__").kernel
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._definition("__signature__").schema.signature
+
+    @property
+    def name(self) -> str:
+        """The name that it is registered under."""
+        return self._lineage.name
+
+    def infer(self, rule: F) -> F:
+        """Attach the rule for the outputs' shapes and dtypes. Use it as a decorator.
+
+        The rule takes the inputs, each as a `wb.Spec`, and any of the attributes. It returns a
+        `wb.Spec` for each output, and every result is checked against that.
+        """
+        self._catalog.attach(self._lineage, "infer", rule)
+        return rule
+
+    def backward(self, rule: F) -> F:
+        """Attach the rule for the inputs' gradients. Use it as a decorator.
+
+        The rule takes the output's gradient, the output (tuples, if there are several), the
+        inputs, and any of the attributes. It returns a gradient or None for each input.
+        """
+        self._catalog.attach(self._lineage, "backward", rule)
+        return rule
+
+    def example(self, /, *inputs: Any, **attrs: Any) -> None:
+        """Keep a copy of a sample call, which `diff` runs on both revisions."""
+        self._catalog.add_example(self._lineage, Example(inputs, attrs))
+
+    def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
+        """Call the op, and also return a function from output gradients to input gradients.
+
+        Returns
+        -------
+        outputs
+            What the call returns.
+        pullback : callable
+            It runs the backward rule of the revision that made `outputs`.
+        """
+        return pullback.vjp(self._route(), inputs, attrs)
+
+    def holder(self, /, **init_kwargs: Any) -> Holder:
+        """Make an instance of the op with state of its own.
+
+        Parameters
+        ----------
+        **init_kwargs
+            For the class's `__init__`, now and after each edit.
+        """
+        catalog, lineage = self._catalog, self._lineage
+        program, load = self._program(), catalog.load()
+        if load and catalog.preview(lineage):
+            native = lineage.open_holder(init_kwargs, program)
+            load.holders.append((self.name, native))
+        else:
+            with catalog.lock:
+                native = lineage.open_holder(init_kwargs)
+                native.acquire(catalog.native, self._program().native)
+        try:
+            native.follow()
+        except BaseException:
+            native.close("its instance could not be made")
+            raise
+        return self._holders._add(lineage, native)
+
+    @property
+    def revision(self) -> int:
+        """The number of the current revision. Numbers count from 1 and are never reused."""
+        return self._program().number
+
+    @property
+    def revisions(self) -> list[Revision]:
+        """The last 20 revisions, oldest first. Each is callable."""
+        self._program()
+        return Revisions(revision_of(self._lineage, program) for program in self._lineage.history)
+
+    def rollback(self, number: "int | Revision | None" = None) -> Self:
+        """Make an earlier revision current, with its number and the bindings that it had.
+
+        It lasts until the op, or a name that the revision uses, is defined again.
+
+        Parameters
+        ----------
+        number : int, optional
+            By default, the revision before the current one.
+        """
+        self._catalog.rollback(
+            self._lineage, None if number is None else self._program(number).number
+        )
+        return self
+
+    def diff(
+        self, old: "int | Revision | None" = None, new: "int | Revision | None" = None
+    ) -> "Diff":
+        """Show the source diff of two revisions, and how the examples' results moved.
+
+        Parameters
+        ----------
+        old : int, optional
+            By default, the revision before `new`.
+        new : int, optional
+            By default, the current revision.
+        """
+        from workbench.live.diff import Diff
+
+        lineage, after = self._lineage, self._program(new)
+        return Diff(lineage, lineage.before(after) if old is None else self._program(old), after)
+
+    def __reduce__(self) -> Any:
+        from workbench.live import copies
+
+        return copies.reduce(self)
+
+    def __copy__(self) -> Self:
+        return self  # As with a function: a copied model goes on following edits.
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        lineage = self._lineage
+        try:
+            program = self._program()
+        except StaleError as error:
+            return text.card(f"op {self.name}", {"stale": str(error).partition("] ")[2]})
+        fields = {
+            "about": inspect.cleandoc(self.__doc__ or "").partition("\n")[0],
+            **cards.program_fields(program),
+            "examples": [str(kept.example) for kept in lineage.examples],
+            "in use by": ", ".join(self._catalog.native.users(self.name)),
+            "failed reload": cards.failed_reloads(lineage),
+        }
+        remark = " (rolled back)" if lineage.rolled_back else ""
+        return text.card(f"op {self.name}, revision {program.number}{remark}", fields)

@@ -1,0 +1,88 @@
+"""The registry, as a mapping."""
+
+from collections.abc import Iterator, Mapping
+
+from workbench import errors
+from workbench.live import cards, text
+from workbench.live.holder import Holders
+from workbench.live.op import Op
+from workbench.runtime.catalog import Catalog
+from workbench.runtime.lineage import Lineage
+
+
+class Registry(Mapping[str, Op]):
+    """The ops of a workbench, by name. Each is an attribute too."""
+
+    def __init__(self, catalog: Catalog, holders: Holders) -> None:
+        self._catalog, self._holders = catalog, holders
+
+    def _handle(self, lineage: Lineage) -> Op:
+        with self._catalog.lock:
+            op: Op = lineage.handle or Op(self._catalog, self._holders, lineage)
+            lineage.handle = op
+        return op
+
+    def unregister(self, name: str, force: bool = False) -> None:
+        """Remove an op. Its handle raises `StaleError` until the name is defined again.
+
+        Parameters
+        ----------
+        name : str
+        force : bool
+            Close the op's open holders too.
+
+        Raises
+        ------
+        InUseError
+            If a holder is open and `force` is false.
+        """
+        self._catalog.unregister(self[name]._lineage, force=force)
+
+    def __contains__(self, name: object) -> bool:
+        lineage = self._catalog.lineages.get(name) if isinstance(name, str) else None
+        if lineage is None:
+            return False
+        self._catalog.settle(lineage)
+        load = self._catalog.load()
+        return lineage.current is not None or (load is not None and lineage.name in load)
+
+    def __getitem__(self, name: str) -> Op:
+        if name not in self:
+            raise errors.not_found(f"No op is named {name!r}.{errors.suggest(name, self)}")
+        return self._handle(self._catalog.lineages[name])
+
+    def __iter__(self) -> Iterator[str]:
+        self._catalog.settle_all()
+        with self._catalog.lock:
+            return iter(self._catalog.native.names())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getattr__(self, name: str) -> Op:
+        if name not in ("_catalog", "_holders") and name in self:
+            return self[name]
+        raise text.no_attribute(self, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        rows = []
+        for lineage in [self._catalog.lineages[name] for name in self]:
+            if program := lineage.current:
+                rows.append(
+                    (
+                        program.definition.schema.spell_call(),
+                        program.number,
+                        ", ".join(program.capabilities),
+                        len(self._catalog.native.users(lineage.name)),
+                        cards.origin(program),
+                        cards.state(lineage, program),
+                    )
+                )
+        header = ("op", "revision", "capabilities", "users", "defined in", "state")
+        return text.table(header, rows) if rows else "no ops"

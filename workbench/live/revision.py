@@ -1,0 +1,72 @@
+"""One version of an op, as users see it."""
+
+from typing import Any
+
+from workbench import _native
+from workbench.errors import StaleError
+from workbench.live import cards, pullback, text
+from workbench.runtime import listing
+from workbench.runtime.lineage import Lineage
+from workbench.runtime.program import Program
+
+
+class Revision(text.Suggesting, _native.Callable):
+    """One version of an op. Calling it runs that version, with the bindings that it had."""
+
+    def __init__(self, lineage: Lineage, program: Program) -> None:
+        self._lineage, self._program = lineage, program
+
+    def _route(self) -> _native.Holder:
+        program = self._program
+        if program.ended:
+            raise StaleError(
+                f"[{program.name}] revision {program.number} ended with its op. "
+                "Take a current one from op.revisions."
+            )
+        if self._target is None or self._target.closed:
+            self._target = self._lineage.open_holder({}, program, listed=False)
+            program.own_holders.add(self._target)
+        return self._target
+
+    @property
+    def number(self) -> int:
+        """Its number. An op's revisions count from 1."""
+        return self._program.number
+
+    @property
+    def source(self) -> str:
+        """The text of its kernel, rules, helpers and constants, as they were."""
+        return listing.listing(self._program.source.snapshot)
+
+    def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
+        """As `Op.vjp`, on this revision."""
+        return pullback.vjp(self._route(), inputs, attrs)
+
+    def _title(self) -> str:
+        program = self._program
+        remark = " (current)" if program is self._lineage.current else " (ended)" * program.ended
+        return f"{program.name}, revision {program.number}{remark}"
+
+    def __repr__(self) -> str:
+        return text.card(
+            self._title(), {**cards.program_fields(self._program), "source": self.source}
+        )
+
+
+class Revisions(list[Revision]):
+    """An op's kept revisions, oldest first."""
+
+    def __repr__(self) -> str:
+        return text.table(
+            ("revision", "capabilities", "defined in"),
+            (
+                (r._title(), ", ".join(r._program.capabilities), cards.origin(r._program))
+                for r in self
+            ),
+        )
+
+
+def revision_of(lineage: Lineage, program: Program) -> Revision:
+    revision: Revision = program.handle or Revision(lineage, program)
+    program.handle = revision
+    return revision

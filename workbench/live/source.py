@@ -1,0 +1,72 @@
+"""A loaded file, folder or package, as users see it."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from workbench import errors
+from workbench.errors import LoadError
+from workbench.live import cards, text
+from workbench.live.op import Op
+from workbench.loading.source import SourceState
+
+if TYPE_CHECKING:
+    from workbench.live.workbench import Workbench
+
+
+class _Ops(dict[str, Op]):
+    def __missing__(self, name: str) -> Op:
+        raise errors.not_found(f"The source has no op {name!r}.{errors.suggest(name, self)}")
+
+    def __repr__(self) -> str:
+        return ", ".join(self) or "no ops"
+
+
+class Source:
+    """A loaded file, folder or package. Its ops are its attributes, and follow reloads."""
+
+    def __init__(self, bench: "Workbench", state: SourceState) -> None:
+        self._bench, self._state = bench, state
+
+    @property
+    def ops(self) -> Mapping[str, Op]:
+        """The ops that its files define now, by name."""
+        bench = self._bench
+        lineages = (bench._catalog.lineage(name) for name in sorted(self._state.claims))
+        return _Ops({each.name: bench.registry._handle(each) for each in lineages})
+
+    @property
+    def error(self) -> LoadError | None:
+        """Why its last load or reload failed, until one works."""
+        return self._state.error
+
+    def unload(self) -> None:
+        """Stop watching it, and remove its ops, holders, hooks and modules."""
+        self._bench._loader.unload(self._state)
+        self._bench._follower.rewatch()
+
+    def __getattr__(self, name: str) -> Op:
+        if name not in ("_bench", "_state") and name in self._state.claims:
+            return self._bench.registry._handle(self._bench._catalog.lineage(name))
+        error = text.no_attribute(self, name)
+        if not name.startswith("_") and (self.error or not self._state.loaded):
+            error.add_note(
+                f"The source failed to load: {self.error}" if self.error else "It is unloaded."
+            )
+        raise error
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._state.claims]
+
+    def __repr__(self) -> str:
+        state = self._state
+        fields = {"ops": repr(self.ops), "error": cards.without_folders(state.error)}
+        return text.card(f"source {name_of(state)} ({status(state)})", dict(fields))
+
+
+def name_of(state: SourceState) -> str:
+    return ", ".join(map(os.path.basename, state.paths)) or "(empty op path)"
+
+
+def status(state: SourceState) -> str:
+    return "watched" if state.watched else "loaded" if state.loaded else "unloaded"

@@ -77,7 +77,8 @@ template <class... Args>
 [[gnu::cold, gnu::noinline]] py::object CallMethod(py::handle self, const char* name,
                                                    Args&&... args) {
   const py::tuple packed = py::make_tuple(std::forward<Args>(args)...);
-  const py::object method = Checked(PyObject_GetAttrString(self.ptr(), name));
+  const py::object interned = Checked(PyUnicode_InternFromString(name));
+  const py::object method = Checked(PyObject_GetAttr(self.ptr(), interned.ptr()));
   return Vectorcall(method, PySequence_Fast_ITEMS(packed.ptr()), sizeof...(Args));
 }
 

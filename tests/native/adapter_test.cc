@@ -12,7 +12,8 @@ void Execute(Adapter& adapter, const Call& call) {
 }
 
 void CountInfers(Revision& revision, int& count) {
-  revision.callbacks.infer = [&count, rule = revision.callbacks.infer](const Ref& state, const Call& call) {
+  revision.callbacks.infer = [&count, rule = revision.callbacks.infer](const Ref& state,
+                                                                       const Call& call) {
     ++count;
     return rule(state, call);
   };
@@ -31,7 +32,8 @@ TEST(AMissingCapabilityNamesTheOpAndItself) {
   revision->descriptor.capabilities = kInfer;
   const auto adapter = Adapter::Create(revision, {});
   CHECK(adapter->Infer(CallWith({3}))->values[0].shape == Dims{3});
-  CHECK_FAILS(Execute(*adapter, CallWith({3})), kUnsupported, "[shape_only] revision 1 has no execute");
+  CHECK_FAILS(Execute(*adapter, CallWith({3})), kUnsupported,
+              "[shape_only] revision 1 has no execute");
   CHECK_FAILS(adapter->Compile(CallWith({3})), kUnsupported, "no compile");
   CHECK_FAILS(adapter->Serialize(), kUnsupported, "no serialize");
 }
@@ -72,7 +74,8 @@ TEST(SignaturesAreTypedAndSkipUnreadAttributes) {
     CountInfers(*revision, infers);
     Adapter adapter(revision, {});
     for (int round = 0; round < 3; ++round) {
-      for (const auto type : {Attribute::Type::kInt, Attribute::Type::kBool, Attribute::Type::kOpaque}) {
+      for (const auto type :
+           {Attribute::Type::kInt, Attribute::Type::kBool, Attribute::Type::kOpaque}) {
         Execute(adapter, CallWithAttribute(type, 1));
       }
     }
@@ -121,7 +124,8 @@ TEST(GradientsMustMatchTheirInputs) {
   revision->callbacks.backward = [](auto&&...) { return std::move(CallWith({3}).inputs); };
   const Adapter adapter(revision, {});
   CHECK(adapter.Backward(CallWith({3}), {}, {}).values.size() == 1);
-  CHECK_FAILS(adapter.Backward(CallWith({4}), {}, {}), kContract, "for input 'x', which is float32 (4,)");
+  CHECK_FAILS(adapter.Backward(CallWith({4}), {}, {}), kContract,
+              "for input 'x', which is float32 (4,)");
 }
 
 TEST(EndlessRecursionStopsBeforeTheStackDoes) {

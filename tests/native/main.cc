@@ -12,6 +12,7 @@ int main() {
       ++failed;
     }
   }
-  std::cout << "core: " << wb::testing::all_tests.size() - failed << " passed, " << failed << " failed\n";
+  std::cout << "core: " << wb::testing::all_tests.size() - failed << " passed, " << failed
+            << " failed\n";
   return failed || wb::testing::all_tests.empty();
 }

@@ -52,7 +52,8 @@ inline std::shared_ptr<Revision> Counter(int number = 1) {
   revision->descriptor.capabilities |= kSerialize;
   Callbacks& callbacks = revision->callbacks;
   callbacks.create = [](const Ref&) { return Ref::Own(new Tally, Tally::Release); };
-  callbacks.execute = [same = callbacks.execute](const Ref& state, const Call& call, Ports<Tensor>& outputs) {
+  callbacks.execute = [same = callbacks.execute](const Ref& state, const Call& call,
+                                                 Ports<Tensor>& outputs) {
     same(state, call, outputs);
     ++Tally::Of(state).count;
   };

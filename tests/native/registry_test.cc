@@ -68,7 +68,8 @@ TEST(ClearingLeavesUsersSafe) {
 TEST(ARefusedEditChangesNothing) {
   Registry registry;
   registry.Register(Identity("a"));
-  CHECK_FAILS(registry.Apply({{Identity("b")}, {Identity("a", 2)}, {{"c", "gone"}}}), kStale, "[c]");
+  CHECK_FAILS(registry.Apply({{Identity("b")}, {Identity("a", 2)}, {{"c", "gone"}}}), kStale,
+              "[c]");
   CHECK(registry.Names() == std::vector<std::string>{"a"});
   CHECK(registry.EntryFor("a")->Current(Lock())->number == 1);
 }

@@ -23,7 +23,8 @@ inline std::string Mismatch(const std::function<void()>& action, Fault fault, co
   try {
     action();
   } catch (const Error& error) {
-    const bool fits = error.fault() == fault && std::string(error.what()).find(text) != std::string::npos;
+    const bool fits =
+        error.fault() == fault && std::string(error.what()).find(text) != std::string::npos;
     return fits ? "" : std::string("threw ") + error.what();
   }
   return "threw nothing";
@@ -31,16 +32,17 @@ inline std::string Mismatch(const std::function<void()>& action, Fault fault, co
 
 }  // namespace wb::testing
 
-#define TEST(name)                                                                 \
-  static void name();                                                              \
-  [[maybe_unused]] static const bool name##_listed =                               \
-      (wb::testing::all_tests.emplace_back(#name, name), true);                    \
+#define TEST(name)                                              \
+  static void name();                                           \
+  [[maybe_unused]] static const bool name##_listed =            \
+      (wb::testing::all_tests.emplace_back(#name, name), true); \
   static void name()
 
-#define CHECK(...) wb::testing::Check(static_cast<bool>(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
+#define CHECK(...) \
+  wb::testing::Check(static_cast<bool>(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)
 
-#define CHECK_FAILS(statement, fault, text)                                        \
-  do {                                                                             \
+#define CHECK_FAILS(statement, fault, text)                                                        \
+  do {                                                                                             \
     const std::string problem = wb::testing::Mismatch([&] { statement; }, wb::Fault::fault, text); \
-    wb::testing::Check(problem.empty(), problem, __FILE__, __LINE__);              \
+    wb::testing::Check(problem.empty(), problem, __FILE__, __LINE__);                              \
   } while (false)

@@ -1,0 +1,117 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import workbench as wb
+
+
+@pytest.fixture
+def bench():
+    with wb.Workbench() as bench:
+        yield bench
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a program in a fresh process, and requires a clean exit with nothing on stderr."""
+
+    def run(program, *arguments):
+        script = tmp_path / "programs" / "program.py"
+        script.parent.mkdir(exist_ok=True)
+        script.write_text("import numpy as np\nimport workbench as wb\n" + textwrap.dedent(program))
+        command = [sys.executable, script, *map(str, arguments)]
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=120, cwd=script.parent
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout.strip()
+
+    return run
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "ops").mkdir()
+    return tmp_path / "ops"
+
+
+@pytest.fixture
+def save(folder):
+    """Writes files whose timestamps never change. A text of None deletes its file."""
+
+    def write(**texts):
+        for name, text in texts.items():
+            path = folder / (name.replace("_in_", "/") + ".py")
+            if text is None:
+                path.unlink()
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(
+                "import numpy as np, workbench as wb\n" + textwrap.dedent(text).lstrip()
+            )
+            os.utime(path, (1e9, 1e9))
+        return folder
+
+    return write
+
+
+class Kernel:
+    """A real IPython kernel. As under nbval, cells have no ids."""
+
+    def __init__(self, manager, client):
+        self.manager, self.client = manager, client
+
+    def run(self, code, *, fails=None, on_output=None):
+        """Return all that the cell showed. `fails` names the exception that it must raise."""
+        shown = []
+
+        def collect(message):
+            content = message["content"]
+            text = content.get("text") or content.get("data", {}).get("text/plain")
+            text = text or "\n".join(content.get("traceback", ()))
+            if text:
+                shown.append(text)
+                if on_output:
+                    on_output(text)
+
+        reply = self.client.execute_interactive(
+            textwrap.dedent(code), output_hook=collect, timeout=60
+        )
+        self.reply = reply["content"]
+        assert self.reply.get("ename") == fails, "".join(shown)
+        return "".join(shown).strip()
+
+    def quiet(self, *cells):
+        for code in cells:
+            assert self.run(code) == ""
+
+    def complete(self, text):
+        return self.client.complete(text, reply=True, timeout=60)["content"]["matches"]
+
+
+@pytest.fixture(scope="session")
+def shared_kernel(tmp_path_factory):
+    from jupyter_client.manager import KernelManager
+
+    manager = KernelManager()
+    manager.kernel_spec.argv[0] = sys.executable
+    environment = {**os.environ, "IPYTHONDIR": str(tmp_path_factory.mktemp("ipython"))}
+    manager.start_kernel(env=environment, cwd=tmp_path_factory.mktemp("kernel"))
+    client = manager.client()
+    client.start_channels()
+    client.wait_for_ready(timeout=60)
+    yield Kernel(manager, client)
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture
+def kernel(shared_kernel):
+    shared_kernel.run("%reset -f\n%colors nocolor")
+    shared_kernel.run("import numpy as np, workbench as wb\nbench = wb.Workbench().__enter__()")
+    shared_kernel.run("x = np.ones(())")
+    yield shared_kernel
+    shared_kernel.run("bench.__exit__()")

@@ -94,7 +94,7 @@ def test_optional_and_dynamic_inputs(bench):
     @bench.op
     def arities(
         a: npt.ArrayLike, b: Optional[npt.NDArray[np.float64]], cs: list[np.ndarray], d=None, *es
-    ):  # noqa: UP045
+    ):
         return np.array([b is None, len(cs), d is None, len(es)])
 
     assert arities(X, None, []).tolist() == [1, 0, 1, 0]

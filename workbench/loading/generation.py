@@ -99,7 +99,7 @@ class Generation:
             raise discovery.too_many_files(os.path.dirname(target.location))
         self.units[target.location] = unit
         self.fresh.append(unit)
-        sys.modules[unit.module.__name__] = unit.module
+        sys.modules[unit.module.__name__] = unit.listed
         if load:
             load.include(unit.run)
         try:
@@ -164,7 +164,7 @@ class Generation:
             if unit.text:
                 unit.text.retire()
             if mine:
-                sys.modules[mine.module.__name__] = mine.module
+                sys.modules[mine.module.__name__] = mine.listed
             else:
                 sys.modules.pop(unit.module.__name__, None)
 

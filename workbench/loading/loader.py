@@ -28,23 +28,27 @@ class Loader:
         self.sources: list[SourceState] = []
         self.lock = Lock()
         self._activate = activate
+        self._building: list[SourceState] = []
         catalog.is_loaded = self._speaks_for
 
     def source_for(self, path: object) -> SourceState:
         """The source for a path, or for the path variables. A new one is not listed yet."""
         self.catalog.require_open()
         paths = discovery.environment_paths() if path is None else (discovery.normalise(path),)
-        for source in self.sources:
+        for source in (*self.sources, *self._building):
             if source.from_environment == (path is None) and (
                 path is None or os.path.realpath(source.paths[0]) == os.path.realpath(paths[0])
             ):
-                source.paths = paths
                 return source
         return SourceState(paths, from_environment=path is None)
 
     def load(self, source: SourceState) -> None:
         """Load or reload it, bringing back any of its ops that were unregistered."""
         with self.lock:
+            paths = discovery.environment_paths() if source.from_environment else source.paths
+            if paths != source.paths:
+                discovery.entries_of(paths, Disk())  # A wrong path must not replace good ones.
+                source.paths = paths
             gone = [name for name in source.claims if not self.catalog.lineage(name).current]
             self.reload([source], gone)
 
@@ -69,7 +73,7 @@ class Loader:
         """An attempt for each source. Those that are not accepted by the end leave no trace."""
         with self.lock:
             for source in sources:
-                if source.building:
+                if source in self._building:
                     raise LoadError(
                         f"{source.label} is being loaded, and cannot load or reload itself. "
                         "Move that call out of the file."
@@ -84,8 +88,12 @@ class Loader:
                             attempt.abandon()
 
     def build(self, attempt: Attempt) -> None:
-        with self._activate():
-            attempt.build()
+        self._building.append(attempt.source)
+        try:
+            with self._activate():
+                attempt.build()
+        finally:
+            self._building.pop()
 
     def conclude(self, attempts: list[Attempt]) -> tuple[Changes, list[str]]:
         """Commit the attempts that worked, in one swap, so that ops can move between sources."""
@@ -138,7 +146,7 @@ class Loader:
         path = ordinary.file_of(namespace)
         for source in self.sources if path else ():
             if any(unit.run.path == path for unit in list(source.table().units.values())):
-                if not source.building:
+                if source not in self._building:
                     self.reload([source], [n for n, c in source.claims.items() if c.path == path])
                 return True
         ordinary.distrust_bytecode(namespace)

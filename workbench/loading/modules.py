@@ -69,6 +69,7 @@ class Unit:
             namespace["__path__"] = spec.submodule_search_locations = [target.folder]
         if target.has_code:
             namespace["__file__"] = self._real_path
+        self.listed: Any = _Listed(self)
         self.run = FileRun(self._real_path, namespace)
 
     def is_outdated(self, disk: Disk) -> bool:
@@ -192,12 +193,33 @@ class Unit:
             self.needs.add((child or parent).target.location)
 
 
+class _Listed:
+    """Stands for a unit's module in `sys.modules`, where pickle and dataclasses look for it.
+
+    Its `__file__` is one that only `linecache` knows, so that `%autoreload` leaves it alone.
+    """
+
+    def __init__(self, unit: Unit) -> None:
+        self.__dict__ = vars(unit.module)
+
+    @property
+    def __file__(self) -> str:
+        text: Text | None = vars(self)["__loader__"].text
+        if text is None:
+            raise AttributeError("__file__")
+        return text.version_name
+
+
 class _Importlib(ModuleType):
     """What `import importlib` gives a source's module."""
 
     def __init__(self, unit: Unit) -> None:
         super().__init__("importlib")
         self.import_module = unit.import_module
+
+    def reload(self, module: ModuleType) -> ModuleType:
+        """A source's own module is always fresh."""
+        return module if origins.source_loader(vars(module)) else importlib.reload(module)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(importlib, name)

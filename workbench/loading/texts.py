@@ -28,8 +28,9 @@ class Text:
             message = f"{getattr(error, 'msg', error)}. Save the file as UTF-8 text"
             raise SyntaxError(message, (path, line, 0, None)) from None
         self._lines = io.StringIO(self.source).readlines()
-        self._retired_name = f"{path} (version {next(_VERSIONS)})"
-        weakref.finalize(self, _forget, (path, self._retired_name), self._lines).atexit = False
+        self.version_name = f"{path} (version {next(_VERSIONS)})"
+        weakref.finalize(self, _forget, (path, self.version_name), self._lines).atexit = False
+        self._rename(self.version_name)
         self.publish()
 
     def line(self, number: int) -> str:
@@ -41,7 +42,7 @@ class Text:
     def retire(self) -> None:
         """Give the path up to a newer text. Existing functions and tracebacks follow."""
         _forget((self._path,), self._lines)
-        self._rename(self._retired_name)
+        self._rename(self.version_name)
 
     def _rename(self, filename: str) -> None:
         # With no timestamp, linecache never goes back to the disk for it.

@@ -60,7 +60,8 @@ class Load:
         """Forget a run that failed. Its importer may catch the error and carry on."""
         del self.runs[id(run.namespace)]
         for name in run.definitions:
-            del self._definers[name]
+            if self._definers.get(name) is run:
+                del self._definers[name]
         for name, kind, function in run.rules:
             self._rules[name].remove((kind, function))
 
@@ -89,8 +90,9 @@ class Load:
 
     def _claim(self, name: str, run: FileRun) -> None:
         first = self._definers.setdefault(name, run)
-        if first is not run:
+        if first.path != run.path:  # One file may be reached both directly and through a link.
             raise claimed_twice(name, first.path, run.path)
+        self._definers[name] = run
 
 
 current_load: ContextVar[Load | None] = ContextVar("current_load", default=None)

@@ -171,15 +171,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 **vars(function),
             },
         }
-        made = state.code, scope, function.__closure__, os.path.basename(filename), lines
+        filename = os.path.basename(filename)
+        made = _moved(state.code, filename), scope, function.__closure__, lines
         return load_function, made, fields, None, None, load_fields
 
     def _reduce_class(self, cls: type) -> Any:
-        module = sys.modules.get(cls.__module__)
+        module = ModuleType(cls.__module__)  # Only its name is looked at.
         with _BY_VALUE_LOCK:
-            listed = (
-                module is None or module.__name__ in cloudpickle.list_registry_pickle_by_value()
-            )
+            listed = cls.__module__ in cloudpickle.list_registry_pickle_by_value()
+            listed |= cls.__module__ not in sys.modules
             if not listed:
                 cloudpickle.register_pickle_by_value(module)
             try:
@@ -219,10 +219,10 @@ def load_cached(function: Any, parameters: dict[str, Any]) -> Any:
 
 
 def load_function(
-    code: CodeType, scope: dict[str, Any], cells: Any, filename: str, lines: list[str]
+    code: CodeType, scope: dict[str, Any], cells: Any, lines: list[str]
 ) -> FunctionType:
     text = "".join(lines)
-    filename = f"{filename} (pickled, {hashlib.sha256(text.encode()).hexdigest()[:8]})"
+    filename = f"{code.co_filename} (pickled, {hashlib.sha256(text.encode()).hexdigest()[:8]})"
     linecache.cache[filename] = len(text), None, lines, filename
     if "__loader__" not in scope:
         scope["__loader__"] = imports = _Imports()

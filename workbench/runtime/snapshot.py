@@ -162,6 +162,9 @@ class Snapshot:
     def _module_token(self, module: ModuleType, attributes: set[str] | None) -> str:
         namespace = vars(module)
         if type(module).__module__.startswith("workbench."):
+            # A source's importlib. What it imports by a computed name cannot be known.
+            if attributes is not None and "import_module" not in attributes:
+                return "module importlib"
             self._opaque.append(module)
             return f"at {id(module)}"
         if not origins.is_users(namespace):

@@ -1,0 +1,90 @@
+"""Watching outside IPython, where a thread applies the changes."""
+
+import queue
+import sys
+import threading
+import types
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+X = np.ones(())
+# Each run of the file reports in, so that tests wait for an event and not for a time.
+OP = "import runs\nruns.queue.put({0})\n@wb.op\ndef f(x):\n    return x * {0}\n"
+
+
+@pytest.fixture
+def ran(bench, monkeypatch):
+    runs = types.SimpleNamespace(queue=queue.Queue())
+    monkeypatch.setitem(sys.modules, "runs", runs)
+
+    def wait_for(value):
+        while runs.queue.get(timeout=30) != value:
+            pass
+        with bench._loader.lock:  # Held until the reload that ran the file has ended.
+            pass
+
+    return wait_for
+
+
+def test_a_save_is_applied_from_a_thread_that_prints_nothing(bench, save, ran, capfd):
+    source = bench.watch(save(a=OP.format(1)))
+    save(a="print('noise')\n" + OP.format(2))
+    ran(2)
+    assert source.f(X) == 2
+    save(a=None, p_in___init__=OP.format(3))
+    ran(3)
+    save(p_in___init__=OP.format(4))
+    ran(4)
+    assert source.f(X) == 4 and capfd.readouterr() == ("", "")
+
+
+def test_a_failure_is_reported_once_at_the_next_call(bench, save, ran):
+    source = bench.watch(save(a=OP.format(1)))
+    save(a=OP.format(2) + "1 / 0")
+    ran(2)
+    with pytest.warns(UserWarning, match=r"a\.py:7: ZeroDivisionError"):
+        assert source.f(X) == 1
+    assert source.f(X) == 1 and isinstance(source.error, wb.LoadError)
+    save(a=OP.format(3))
+    ran(3)
+    assert source.f(X) == 3 and source.error is None
+
+
+def test_a_first_load_may_fail(bench, save, ran):
+    with pytest.warns(UserWarning, match="SyntaxError"):
+        source = bench.watch(save(a="def ("))
+    assert source.error and not source.ops
+    save(a=OP.format(2))
+    ran(2)
+    assert source.f(X) == 2
+
+
+@pytest.mark.parametrize(
+    "start_saving", [lambda p: p.rename(p.with_suffix(".py~")), lambda p: p.write_text("")]
+)
+def test_ops_never_vanish_in_the_middle_of_a_save(bench, save, folder, ran, start_saving):
+    source = bench.watch(save(a=OP.format(1), z=""))
+    op = source.f
+    start_saving(folder / "a.py")
+    save(z="import runs\nruns.queue.put('seen')\nruns.queue.join()")
+    runs = sys.modules["runs"].queue
+    while runs.get(timeout=30) != "seen":  # The watcher has now met the half-saved folder.
+        runs.task_done()
+    save(z="")
+    runs.task_done()
+    assert op(X) == 1
+    save(a=OP.format(2))
+    ran(2)
+    assert [revision.number for revision in op.revisions] == [1, 2] and op(X) == 2
+
+
+@pytest.mark.parametrize("end", ["reset", "unload"])
+def test_the_thread_ends_with_the_last_watched_source(bench, save, end):
+    before = set(threading.enumerate())
+    source = bench.watch(save(a=""))
+    assert set(threading.enumerate()) > before
+    bench.reset() if end == "reset" else source.unload()
+    assert set(threading.enumerate()) <= before

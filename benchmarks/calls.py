@@ -1,0 +1,62 @@
+"""The cost of a checked call, and of the import."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import tvm_ffi
+
+import workbench as wb
+from benchmarks.timing import best, report, statement
+
+
+def add(a: Any, b: Any, *, alpha: float = 1.0) -> Any:
+    """The least that a kernel can do, which shows the overhead at its worst."""
+    return a + b
+
+
+def torch_op() -> Callable[..., Any]:
+    @torch.library.custom_op("bench::add", mutates_args=())
+    def op(a: torch.Tensor, b: torch.Tensor, *, alpha: float = 1.0) -> torch.Tensor:
+        return torch.from_numpy(add(a.numpy(), b.numpy(), alpha=alpha))
+
+    op.register_fake(lambda a, b, *, alpha=1.0: torch.empty_like(a))
+    return op
+
+
+def tvm_op() -> Callable[..., Any]:
+    def kernel(a: Any, b: Any, alpha: float) -> Any:
+        return add(np.from_dlpack(a), np.from_dlpack(b), alpha=alpha)
+
+    tvm_ffi.register_global_func("bench.add", kernel)
+    return tvm_ffi.get_global_func("bench.add")
+
+
+def import_time(module: str) -> float:
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=tempfile.gettempdir()))
+
+
+def run() -> None:
+    op, torch_add, tvm_add = wb.op(add), torch_op(), tvm_op()
+    op.infer(lambda a, b: a)
+    call = "f(a, b, alpha=2.0)"
+    for size, number, rounds, target in [(8, 2000, 200, 1.6), (16 * 2**20, 1, 30, 1.05)]:
+        a, b = np.ones(size, np.float32), np.ones(size, np.float32)
+        rivals = {
+            "direct call": statement(call, f=add, a=a, b=b),
+            "workbench": statement(call, f=op, a=a, b=b),
+            "tvm-ffi": statement("f(a, b, 2.0)", f=tvm_add, a=a, b=b),
+            "torch.library.custom_op": statement(
+                call, f=torch_add, a=torch.from_numpy(a), b=torch.from_numpy(b)
+            ),
+        }
+        report(f"A call on {size:,} elements", best(rivals, number, rounds), {"workbench": target})
+
+    samples = [(import_time("numpy"), import_time("workbench")) for _ in range(20)]
+    times = dict(zip(("numpy", "workbench"), map(min, zip(*samples, strict=True)), strict=True))
+    report("Import, in a fresh process", times, {"workbench": 1.5})

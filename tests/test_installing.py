@@ -1,0 +1,54 @@
+"""The package works away from its checkout, and the manual's examples run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_the_examples_of_a_page_run(python, page):
+    python(examples(page))
+
+
+def test_importing_loads_nothing_heavy_but_numpy(python):
+    heavy = "ml_dtypes cloudpickle watchfiles ipywidgets IPython logging subprocess"
+    program = "import sys\nprint(*(name for name in sys.argv[1:] if name in sys.modules))"
+    assert python(program, *heavy.split()) == ""
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_runs_the_readme(tmp_path, origin):
+    def run(*command):
+        subprocess.run(command, check=True, cwd=tmp_path)
+
+    requirement = f"git+{ROOT.as_uri()}"
+    if origin == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)  # By way of the sdist.
+        (requirement,) = tmp_path.glob("*.whl")
+    python = tmp_path / "venv/bin/python"
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "-q",
+        "--no-compile",
+        requirement,
+    )
+    run(python, "-c", examples(ROOT / "README.md"))
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/workbench")
+    assert (package / "py.typed").exists() and (package / "_native.pyi").exists()

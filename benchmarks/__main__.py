@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-SUITES = ("calls", "reloading")
+SUITES = ("calls", "reloading", "graphs", "kernels")
 
 
 def main(names: list[str]) -> None:

@@ -5,6 +5,7 @@ the current `Workbench`.
 """
 
 import functools as _functools
+import importlib as _importlib
 import importlib.util as _util
 import inspect as _inspect
 import typing as _typing
@@ -47,6 +48,7 @@ __all__ = [
     "Changes",
     "ContractError",
     "DefinitionError",
+    "Graph",
     "Holder",
     "InUseError",
     "LoadError",
@@ -60,6 +62,7 @@ __all__ = [
     "Workbench",
     "WorkbenchError",
     "bridge",
+    "build_kernel",
     "holders",
     "load",
     "on_reset",
@@ -67,6 +70,8 @@ __all__ = [
     "registry",
     "reload",
     "reset",
+    "timeit",
+    "trace",
     "watch",
 ]
 
@@ -97,9 +102,23 @@ registry: Registry
 holders: _typing.Mapping[str, Holder]
 bridge: Bridge
 
-if not _typing.TYPE_CHECKING:  # A type checker would take every name to exist.
+# These are imported on first use, to keep `import workbench` quick.
+_LAZY = {
+    "Graph": "graphs.graph",
+    "build_kernel": "kernels.cpp",
+    "timeit": "checks.timing",
+    "trace": "graphs.graph",
+}
+
+if _typing.TYPE_CHECKING:
+    from workbench.checks.timing import timeit
+    from workbench.graphs.graph import Graph, trace
+    from workbench.kernels.cpp import build_kernel
+else:
 
     def __getattr__(name: str) -> object:
+        if name in _LAZY:
+            return getattr(_importlib.import_module(f"workbench.{_LAZY[name]}"), name)
         if name in ("registry", "holders", "bridge"):
             return getattr(_workbench.current(), name)
         hint = "" if name.startswith("_") else _errors.suggest(name, __all__)

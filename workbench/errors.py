@@ -40,6 +40,10 @@ class BuildError(WorkbenchError, RuntimeError):
     """A kernel cannot be compiled."""
 
 
+class KernelError(WorkbenchError, RuntimeError):
+    """A native kernel threw an exception, or returned a status other than 0."""
+
+
 class _NotFoundError(WorkbenchError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes.

@@ -43,16 +43,6 @@ py::list ToLists(const Ports<T>& ports, Convert convert) {
   return lists;
 }
 
-template <class T, class Convert>
-Ports<T> FromLists(py::handle lists, Convert convert) {
-  Ports<T> ports;
-  for (const py::handle port : lists) {
-    ports.StartPort();
-    for (const py::handle value : port) convert(value, ports.Add());
-  }
-  return ports;
-}
-
 bool IsExclusive(PyObject* object) {
   if (!PyArray_ISWRITEABLE(AsArray(object))) return false;
   for (; object && PyArray_Check(object) && Py_REFCNT(object) == 1;
@@ -65,11 +55,28 @@ bool IsExclusive(PyObject* object) {
 
 [[gnu::noinline]] void ReplaceByCopy(Tensor& tensor) {
   PyArrayObject* array = AsArray(Object(tensor.owner));
-  py::object copy = Checked(ParkOnExit([&] { return PyArray_NewCopy(array, NPY_KEEPORDER); }));
-  Tensor replacement;
-  ToTensor(copy, replacement);
-  replacement.owner = Own(std::move(copy));
-  tensor = std::move(replacement);
+  tensor = OwningTensor(Checked(ParkOnExit([&] { return PyArray_NewCopy(array, NPY_KEEPORDER); })));
+}
+
+py::tuple SpecPair(const Spec& spec) {
+  py::tuple shape(spec.shape.size());
+  for (size_t i = 0; i < spec.shape.size(); ++i) {
+    shape[i] = spec.shape[i] == kUnknown ? py::object(py::none()) : py::int_(spec.shape[i]);
+  }
+  return py::make_tuple(shape, FromDType(*spec.dtype));
+}
+
+/// Tells NumPy how to free, and resize, memory from Tensor::Allocate.
+PyObject* CoreMemoryHandler() {
+  static PyDataMem_Handler handler{
+      "workbench",
+      1,
+      {nullptr, [](void*, size_t size) { return std::malloc(size); },
+       [](void*, size_t count, size_t size) { return std::calloc(count, size); },
+       [](void*, void* data, size_t size) { return std::realloc(data, size); },
+       [](void*, void* data, size_t) { Tensor::Free(data); }}};
+  static PyObject* const capsule = PyCapsule_New(&handler, "mem_handler", nullptr);
+  return capsule;
 }
 
 }  // namespace
@@ -106,6 +113,27 @@ bool ToTensor(py::handle object, Tensor& tensor) {
   return true;
 }
 
+Tensor OwningTensor(py::object array) {
+  Tensor tensor;
+  if (!ToTensor(array, tensor)) throw py::type_error("expected a plain numeric array");
+  tensor.owner = Own(std::move(array));
+  return tensor;
+}
+
+void GiveToPython(Tensor& tensor) {
+  if (!tensor.owner.owned() || !tensor.owner.As(Tensor::Free)) tensor = tensor.Copy();
+  auto* descr = reinterpret_cast<PyArray_Descr*>(FromDType(*tensor.dtype).inc_ref().ptr());
+  py::object array =
+      Checked(PyArray_NewFromDescr(&PyArray_Type, descr, static_cast<int>(tensor.shape.size()),
+                                   reinterpret_cast<const npy_intp*>(tensor.shape.begin()), nullptr,
+                                   tensor.data, NPY_ARRAY_CARRAY, nullptr));
+  tensor.owner.Disown();
+  reinterpret_cast<PyArrayObject_fields*>(array.ptr())->mem_handler =
+      Py_NewRef(CoreMemoryHandler());
+  PyArray_ENABLEFLAGS(AsArray(array), NPY_ARRAY_OWNDATA);
+  tensor.owner = Own(std::move(array));
+}
+
 py::object View(const Tensor& tensor, bool writable) {
   py::object view = Checked(PyArray_View(AsArray(Object(tensor.owner)), nullptr, &PyArray_Type));
   if (!writable) PyArray_CLEARFLAGS(AsArray(view), NPY_ARRAY_WRITEABLE);
@@ -118,9 +146,7 @@ void MakeExclusive(Tensor& tensor) {
 
 Ports<Tensor> ToTensors(py::handle ports) {
   return FromLists<Tensor>(ports, [](py::handle array, Tensor& tensor) {
-    if (array.is_none()) return;
-    if (!ToTensor(array, tensor)) throw py::type_error("expected a plain numeric array");
-    tensor.owner = Own(py::reinterpret_borrow<py::object>(array));
+    if (!array.is_none()) tensor = OwningTensor(py::reinterpret_borrow<py::object>(array));
   });
 }
 
@@ -147,13 +173,8 @@ Ports<Spec> ToSpecs(py::handle ports) {
   });
 }
 
-py::list Specs(const Ports<Tensor>& ports) {
-  return ToLists(ports, [](const Spec& spec) {
-    py::tuple shape(spec.shape.size());
-    for (size_t i = 0; i < spec.shape.size(); ++i) shape[i] = spec.shape[i];
-    return py::make_tuple(shape, FromDType(*spec.dtype));
-  });
-}
+py::list Specs(const Ports<Tensor>& ports) { return ToLists(ports, SpecPair); }
+py::list Specs(const Ports<Spec>& ports) { return ToLists(ports, SpecPair); }
 
 int RelabelDlpack(py::capsule capsule) {
   // The leading fields of the protocol's two structures.

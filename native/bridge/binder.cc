@@ -274,6 +274,7 @@ void Binder::Execute(py::handle kernel, const Call& call, Ports<Tensor>& outputs
 py::object Binder::Pack(Ports<Tensor>& outputs) const {
   Tensor* output = outputs.values.begin();
   const auto take = [&] {
+    if (!Object(output->owner)) GiveToPython(*output);
     Ref& owner = output++->owner;
     if (!owner.Disown()) Object(owner).inc_ref();
     return py::reinterpret_steal<py::object>(Object(owner));

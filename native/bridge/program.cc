@@ -1,5 +1,6 @@
 #include "bridge/program.h"
 
+#include <pybind11/stl.h>
 #include <structmember.h>
 
 #include "bridge/arrays.h"
@@ -60,6 +61,24 @@ Ports<Tensor> Backward(const Ref& state, const Call& call, const Ports<Tensor>& 
   return gradients;
 }
 
+/// Reads a workbench.runtime.launches.Declaration.
+void Declare(const Ref& state, const Call& call, Launches& launches) {
+  const py::object declared = CallMethod(Object(state), "declare", Specs(call.inputs),
+                                         Specs(launches.outputs), AttributeValues(call));
+  launches.workspaces = declared.attr("workspaces").cast<std::vector<size_t>>();
+  launches.aliases = declared.attr("aliases").cast<std::vector<int>>();
+  for (const py::handle each : declared.attr("launches")) {
+    Launch& launch = launches.launches.emplace_back();
+    launch.name = each.attr("entry").cast<std::string>();
+    launch.entry = reinterpret_cast<Launch::Entry>(CallMethod(each, "_address").cast<uintptr_t>());
+    launch.blocks = each.attr("blocks").cast<uint32_t>();
+    for (const auto& [kind, value] :
+         each.attr("slots").cast<std::vector<std::pair<int, uint64_t>>>()) {
+      launch.slots.push_back({static_cast<Launch::Slot::Kind>(kind), value});
+    }
+  }
+}
+
 /// The revision that holds these also owns `c`.
 Callbacks MakeCallbacks(const Context* c) {
   Callbacks callbacks;
@@ -81,6 +100,7 @@ Callbacks MakeCallbacks(const Context* c) {
   callbacks.backward = [c](const auto&... args) {
     return c->Run([&] { return Backward(args...); });
   };
+  callbacks.declare_launches = [c](auto&&... args) { c->Run([&] { Declare(args...); }); };
   callbacks.serialize = [c](const Ref& state) {
     return c->Run([&] { return CallMethod(Object(state), "serialize").cast<std::string>(); });
   };
@@ -116,6 +136,10 @@ RevisionPtr MakeRevision(py::handle program) {
   revision->number = program.attr("number").cast<int>();
   revision->schema = binder.schema();
   revision->callbacks = MakeCallbacks(context.get());
+  revision->backends.clear();
+  for (const auto& [name, launches] : program.attr("backends").cast<py::dict>()) {
+    revision->backends.push_back({name.cast<std::string>(), launches.cast<bool>()});
+  }
   revision->infer_reads = 0;
   for (const py::handle index : program.attr("infer_reads")) {
     revision->infer_reads |= AttributeMask{1} << std::min(index.cast<int>(), 63);

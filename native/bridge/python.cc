@@ -25,16 +25,6 @@ void Decref(PyObject* object) noexcept {
   ParkOnExit([&] { Py_DECREF(object); });
 }
 
-int ReleaseQueued(void* = nullptr) {
-  std::vector<PyObject*> objects;
-  {
-    const Lock lock;
-    objects.swap(queued_releases);
-  }
-  for (PyObject* object : objects) Decref(object);
-  return 0;
-}
-
 std::string Describe(py::handle exception) {
   std::string text = Py_TYPE(exception.ptr())->tp_name;
   const auto message =
@@ -60,10 +50,19 @@ py::object ExceptionType(Fault fault) {
     case Fault::kInterrupt: return py::reinterpret_borrow<py::object>(PyExc_KeyboardInterrupt);
     case Fault::kKernel: break;
   }
-  return py::reinterpret_borrow<py::object>(PyExc_RuntimeError);
+  return ours("KernelError");
 }
 
 }  // namespace
+
+void ReleaseQueued() {
+  std::vector<PyObject*> objects;
+  {
+    const Lock lock;
+    objects.swap(queued_releases);
+  }
+  for (PyObject* object : objects) Decref(object);
+}
 
 void Release(void* pointer) noexcept {
   auto* object = static_cast<PyObject*>(pointer);
@@ -74,7 +73,7 @@ void Release(void* pointer) noexcept {
     queued_releases.push_back(object);
     if (queued_releases.size() > 1) return;
   }
-  Py_AddPendingCall(ReleaseQueued, nullptr);
+  Py_AddPendingCall([](void*) { return ReleaseQueued(), 0; }, nullptr);
 }
 
 Gil::Gil() : taken_(!HoldsGil()) {

@@ -28,6 +28,9 @@ auto ParkOnExit(Function function) noexcept {
 /// The Ref::Release of Python objects. Without the GIL, it queues the release.
 void Release(void* object) noexcept;
 
+/// Needs the GIL.
+void ReleaseQueued();
+
 inline Ref Own(py::object object) { return Ref::Own(object.release().ptr(), Release); }
 inline Ref Borrow(py::handle object) { return Ref::Borrow(object.ptr(), Release); }
 

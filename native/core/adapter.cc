@@ -88,28 +88,58 @@ Adapter::Specs Adapter::Infer(const Call& call) const {
   return specs;
 }
 
-void Adapter::Compile(const Call& call) {
-  revision_->Require(kCompile);
-  revision_->schema.CheckCall(call);
+template <class T, class Make>
+std::shared_ptr<const T> Adapter::Once(SignatureCache<T>& cache, const Call& call, Make make) {
   const Signature signature(call);
-  const Frame frame(this, revision_->op());
-  const auto compile = [&] {
-    if (compiled_.Find(signature)) return;
-    revision_->callbacks.compile(state_, call);
-    compiled_.Store(signature, std::make_shared<bool>(true));
+  const auto find_or_make = [&] {
+    std::shared_ptr<const T> value = cache.Find(signature);
+    if (value) return value;
+    revision_->schema.CheckCall(call);
+    const Frame frame(this, revision_->op());
+    cache.Store(signature, value = std::make_shared<const T>(make()));
+    return value;
   };
-  while (!compiled_.Find(signature)) {
-    if (compiling_.Mine(Lock())) return compile();
-    if (compiling_.Take(Lock())) {
-      const Turn::Guard guard{compiling_};
-      return compile();
+  for (;; revision_->callbacks.pause()) {
+    if (std::shared_ptr<const T> value = cache.Find(signature)) return value;
+    if (preparing_.Mine(Lock())) return find_or_make();
+    if (preparing_.Take(Lock())) {
+      const Turn::Guard guard{preparing_};
+      return find_or_make();
     }
-    revision_->callbacks.pause();
   }
 }
 
-void Adapter::Execute(const Call& call, Ports<Tensor>& outputs) {
+void Adapter::Compile(const Call& call) {
+  revision_->Require(kCompile);
+  Once(compiled_, call, [&] {
+    revision_->callbacks.compile(state_, call);
+    return true;
+  });
+}
+
+std::shared_ptr<const Launches> Adapter::Declare(const Call& call) {
+  revision_->Require(kDeclareLaunches);
+  return Once(declared_, call, [&] {
+    Launches launches;
+    launches.outputs = *Infer(call);
+    for (const Spec& spec : launches.outputs.values) {
+      if (std::count(spec.shape.begin(), spec.shape.end(), kUnknown)) {
+        Fail(Fault::kUnsupported, revision_->op(), "infer gave ", spec,
+             ", but a C++ kernel's outputs are allocated before it runs. Give every dimension.");
+      }
+    }
+    if (revision_->Can(kCompile)) Compile(call);
+    revision_->callbacks.declare_launches(state_, call, launches);
+    launches.Validate(revision_->op(), call);
+    return launches;
+  });
+}
+
+void Adapter::Execute(const Call& call, Ports<Tensor>& outputs, Caller& caller) {
   const Revision& revision = *revision_;
+  if (revision.Launches(call.backend)) {
+    return Declare(call)->Replay(revision.schema, call, outputs, caller);
+  }
   revision.Require(kExecute);
   const Specs expected = revision.Can(kInfer) ? Infer(call) : nullptr;
   // Inference has checked a call with these inputs.

@@ -28,8 +28,12 @@ class Adapter {
   /// Runs once for each signature, however many threads ask.
   void Compile(const Call& call);
 
-  /// Infers and compiles as far as the revision can, executes, and checks the result.
-  void Execute(const Call& call, Ports<Tensor>& outputs);
+  /// Declared once for each signature.
+  std::shared_ptr<const Launches> Declare(const Call& call);
+
+  /// Infers and compiles as far as the revision can, runs the call's backend, and checks the
+  /// result. After launches, the caller is left suspended.
+  void Execute(const Call& call, Ports<Tensor>& outputs, Caller& caller);
 
   /// A gradient for each input of `call`, which gave `outputs`.
   Ports<Tensor> Backward(const Call& call, const Ports<Tensor>& outputs,
@@ -39,6 +43,8 @@ class Adapter {
   void Deserialize(const std::string& data);
 
  private:
+  template <class T, class Make>
+  std::shared_ptr<const T> Once(SignatureCache<T>& cache, const Call& call, Make make);
   Specs RunInfer(const Call& call, const Signature& signature) const;
   void CheckOutputs(const Call& call, const Ports<Spec>& expected,
                     const Ports<Tensor>& outputs) const;
@@ -46,7 +52,8 @@ class Adapter {
   const RevisionPtr revision_;
   const Ref state_;
   SignatureCache<bool> compiled_;
-  Turn compiling_;
+  SignatureCache<Launches> declared_;
+  Turn preparing_;
 };
 
 }  // namespace wb

@@ -29,12 +29,19 @@ struct Attribute {
   std::string text;   ///< A string, or a dtype's name.
   std::vector<Attribute> items;
   Ref origin;  ///< The caller's own object, which a kernel in the same language gets as it is.
+
+  Attribute Borrowed() const {
+    Attribute copy{type, bits, text, {}, origin.Borrowed()};
+    for (const Attribute& item : items) copy.items.push_back(item.Borrowed());
+    return copy;
+  }
 };
 
 /// The arguments of one call, in the schema's order.
 struct Call {
   Ports<Tensor> inputs;
   SmallVector<Attribute, 4> attributes;
+  int backend = 0;  ///< Which of the revision's kernels to run.
 };
 
 }  // namespace wb

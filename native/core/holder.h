@@ -23,6 +23,7 @@ class Holder {
           forks_(other.forks_),
           adapter_(std::move(other.adapter_)) {}
     ~Use();
+    Adapter& operator*() const { return *adapter_; }
     Adapter* operator->() const { return adapter_.get(); }
 
    private:

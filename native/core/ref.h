@@ -31,6 +31,9 @@ class Ref {
   /// The object, if it is of the kind that `release` releases.
   void* As(Release release) const { return release == release_ ? object_ : nullptr; }
 
+  bool owned() const { return owned_; }
+  Ref Borrowed() const { return Borrow(object_, release_); }
+
   /// Passes the duty to release on to the caller, if this had it.
   bool Disown() { return std::exchange(owned_, false); }
 

@@ -18,6 +18,8 @@ constexpr CapabilityInfo kCapabilities[] = {
     {kCompile, "compile", "Give its class a compile method.", [](auto& c) { return !!c.compile; }},
     {kBackward, "backward", "Attach a rule with @op.backward.",
      [](auto& c) { return !!c.backward; }},
+    {kDeclareLaunches, "launch", "Add a C++ kernel with op.cpp or %%kernel.",
+     [](auto& c) { return !!c.declare_launches; }},
     {kSerialize, "serialize", "Give its class serialize and deserialize methods.",
      [](auto& c) { return c.serialize && c.deserialize; }},
 };
@@ -42,6 +44,16 @@ void Revision::Validate() const {
     }
   }
   schema.Validate();
+}
+
+int Revision::FindBackend(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const Backend& backend : backends) {
+    if (backend.name == name) return static_cast<int>(names.size());
+    names.push_back(backend.name);
+  }
+  Fail(Fault::kUnsupported, op(), "revision ", number, " has no backend '", name,
+       "', only: ", Join(names), ".");
 }
 
 void Revision::Refuse(Capability capability) const {

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/launch.h"
 #include "core/schema.h"
 #include "core/signature.h"
 
@@ -17,6 +18,7 @@ enum Capability : uint32_t {
   kCompile = 1 << 2,
   kBackward = 1 << 3,
   kSerialize = 1 << 4,
+  kDeclareLaunches = 1 << 5,
 };
 
 std::vector<std::string> CapabilityNames(uint32_t mask);
@@ -38,6 +40,8 @@ struct Callbacks {
   std::function<Ports<Tensor>(const Ref& state, const Call&, const Ports<Tensor>& outputs,
                               const Ports<Tensor>& output_gradients)>
       backward;
+  /// Fills in all but the outputs, which are what infer gave.
+  std::function<void(const Ref& state, const Call&, Launches&)> declare_launches;
   std::function<std::string(const Ref& state)> serialize;
   std::function<void(const Ref& state, const std::string& data)> deserialize;
 
@@ -48,12 +52,19 @@ struct Callbacks {
   std::function<void()> pause = [] { std::this_thread::yield(); };
 };
 
+/// One of an op's kernels.
+struct Backend {
+  std::string name;
+  bool launches = false;  ///< It is `declare_launches`, and not `execute`.
+};
+
 /// One version of an op. Shared as const, so a call that holds one is not disturbed by edits.
 struct Revision {
   Descriptor descriptor;
   int number = 0;
   Schema schema;
   Callbacks callbacks;
+  std::vector<Backend> backends{{"native"}};  ///< A plain call runs the first.
   AttributeMask infer_reads = kAllAttributes;
   bool infer_reads_state = false;  ///< If so, its answers cannot be cached.
   std::shared_ptr<void> context;   ///< For whoever made the callbacks.
@@ -61,6 +72,11 @@ struct Revision {
 
   const std::string& op() const { return descriptor.op; }
   bool Can(Capability capability) const { return descriptor.capabilities & capability; }
+
+  bool Launches(int backend) const { return Can(kDeclareLaunches) && backends[backend].launches; }
+
+  /// Throws Fault::kUnsupported, naming those that there are.
+  int FindBackend(const std::string& name) const;
 
   /// Throws Fault::kUnsupported, naming the op and the capability.
   void Require(Capability capability) const {

@@ -43,7 +43,8 @@ class Signature {
     for (const uint64_t count : call.inputs.counts) {
       if (count == 0 && !take(0)) return false;
       for (const Tensor* end = input + count; input != end; ++input) {
-        if (!take(count << 32 | input->dtype->index << 16 | input->shape.size())) return false;
+        const uint64_t dtype = input->dtype ? input->dtype->index : 0xffff;
+        if (!take(count << 32 | dtype << 16 | input->shape.size())) return false;
         for (const int64_t dim : input->shape) {
           if (!take(static_cast<uint64_t>(dim))) return false;
         }

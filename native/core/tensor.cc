@@ -1,5 +1,9 @@
 #include "core/tensor.h"
 
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
 #include <map>
 #include <ostream>
 
@@ -11,6 +15,42 @@ const DType* DType::Intern(const std::string& name, size_t size) {
   const Lock lock;
   static auto& known = *new std::map<std::string, DType>;
   return &known.try_emplace(name, DType{name, size, known.size()}).first->second;
+}
+
+size_t Spec::bytes() const {
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return 0;
+  int64_t total = static_cast<int64_t>(dtype->size);
+  for (const int64_t dim : shape) {
+    if (__builtin_mul_overflow(total, dim, &total)) throw std::bad_alloc();
+  }
+  return static_cast<size_t>(total);
+}
+
+Tensor Tensor::Allocate(const Spec& spec) {
+  const size_t size = spec.bytes();
+  Tensor tensor;
+  tensor.dtype = spec.dtype;
+  tensor.shape.assign(spec.shape.begin(), spec.shape.size());
+  tensor.data = std::malloc(std::max<size_t>(size, 1));
+  if (!tensor.data) throw std::bad_alloc();
+  tensor.owner = Ref::Own(tensor.data, Free);
+#ifdef MADV_HUGEPAGE
+  // As NumPy does. Otherwise page faults cost a large elementwise kernel more than its work.
+  constexpr uintptr_t kPage = 4096, kLarge = 4 << 20;
+  if (size >= kLarge) {
+    const uintptr_t skip = kPage - reinterpret_cast<uintptr_t>(tensor.data) % kPage;
+    madvise(static_cast<char*>(tensor.data) + skip, size - skip, MADV_HUGEPAGE);
+  }
+#endif
+  return tensor;
+}
+
+void Tensor::Free(void* data) noexcept { std::free(data); }
+
+Tensor Tensor::Copy() const {
+  Tensor copy = Allocate(*this);
+  if (const size_t size = bytes()) std::memcpy(copy.data, data, size);
+  return copy;
 }
 
 std::ostream& operator<<(std::ostream& out, const Spec& spec) {

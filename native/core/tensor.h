@@ -36,6 +36,9 @@ struct Spec {
     }
     return true;
   }
+
+  /// Throws std::bad_alloc if it could not be addressed.
+  size_t bytes() const;
 };
 
 /// Prints as `float32 (3, None)`.
@@ -46,6 +49,28 @@ struct Tensor : Spec {
   void* data = nullptr;
   bool contiguous = true;  ///< In C order and aligned. If not, only `owner` knows the layout.
   Ref owner;               ///< Keeps `data` alive.
+
+  /// On new, uninitialised memory, which `owner` holds as Free does.
+  static Tensor Allocate(const Spec& spec);
+  static void Free(void* data) noexcept;
+
+  /// Of a contiguous tensor.
+  Tensor Copy() const;
+
+  /// Makes this new tensor the same as `other`, which must outlive it.
+  void Borrow(const Tensor& other) {
+    dtype = other.dtype;
+    shape.assign(other.shape.begin(), other.shape.size());
+    data = other.data;
+    contiguous = other.contiguous;
+    owner = other.owner.Borrowed();
+  }
+
+  Tensor Borrowed() const {
+    Tensor tensor;
+    tensor.Borrow(*this);
+    return tensor;
+  }
 };
 
 /// The values on an op's inputs or outputs, flattened. A port is one declared input or output:

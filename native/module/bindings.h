@@ -32,10 +32,16 @@ py::custom_type_setup Traversed() {
 void BindCall(const bridge::Binder& binder, const py::tuple& args, const py::dict& kwargs,
               Call& call);
 
+/// The backend of that name, or the first for null and None.
+inline int FindBackend(const Revision& revision, py::handle name) {
+  return !name || name.is_none() ? 0 : revision.FindBackend(name.cast<std::string>());
+}
+
 void BindRuntime(py::module_& m);
 void BindRevision(py::module_& m);
 void BindRegistry(py::module_& m);
 void BindHolder(py::module_& m);
+void BindPlan(py::module_& m);
 void BindCallable(py::module_& m);
 
 }  // namespace wb::module

@@ -1,9 +1,11 @@
 // The base class of ops, revisions and holders: the per-call entry. It is written on the C API,
 // because a call through pybind11 alone would cost more than all of our checks.
 
+#include "bridge/caller.h"
 #include "bridge/program.h"
 #include "core/holder.h"
 #include "module/bindings.h"
+#include "structmember.h"
 
 namespace wb::module {
 namespace {
@@ -13,13 +15,35 @@ using namespace bridge;
 struct Callable {
   PyObject ob_base;
   vectorcallfunc vectorcall;
-  PyObject* target;  ///< The _native.Holder that calls go to, or null.
-  Holder* holder;    ///< What `target` wraps.
+  PyObject* target;   ///< The _native.Holder that calls go to, or null.
+  Holder* holder;     ///< What `target` wraps.
+  PyObject* backend;  ///< The name of the one that it runs, or null for the first.
 };
 
 Callable& AsCallable(PyObject* self) { return *reinterpret_cast<Callable*>(self); }
 
+// While a graph is traced on a thread, calls go to that thread's recorder. The count saves
+// all other calls a look at thread-local storage.
+int recorders = 0;
+thread_local PyObject* recorder = nullptr;
+
+py::object SwapRecorder(py::object next) {
+  py::object before = recorder ? py::reinterpret_steal<py::object>(recorder) : py::none();
+  recorders += !next.is_none() - !before.is_none();
+  recorder = next.is_none() ? nullptr : next.release().ptr();
+  return before;
+}
+
+[[gnu::cold]] py::object Record(PyObject* self, const Arguments& arguments) {
+  const size_t keywords = arguments.keywords ? PyTuple_GET_SIZE(arguments.keywords) : 0;
+  std::vector<PyObject*> values{self};
+  values.insert(values.end(), arguments.values, arguments.values + arguments.positional + keywords);
+  return Vectorcall(py::reinterpret_borrow<py::object>(recorder), values.data(),
+                    1 + arguments.positional, arguments.keywords);
+}
+
 py::object Run(PyObject* self, const Arguments& arguments) {
+  if (recorders && recorder) return Record(self, arguments);
   auto target = py::reinterpret_borrow<py::object>(AsCallable(self).target);
   Holder* holder = AsCallable(self).holder;
   if (!holder || holder->closed() || holder->entry().pending) {
@@ -31,7 +55,10 @@ py::object Run(PyObject* self, const Arguments& arguments) {
   Call call;
   Ports<Tensor> outputs;
   binder.Bind(arguments, call);
-  use->Execute(call, outputs);
+  call.backend = FindBackend(*use->revision(), AsCallable(self).backend);
+  PythonCaller caller;
+  use->Execute(call, outputs, caller);
+  caller.Resume();
   ++holder->calls;
   return binder.Pack(outputs);
 }
@@ -80,6 +107,7 @@ int Clear(PyObject* self) {
 void Dealloc(PyObject* self) {
   PyObject_GC_UnTrack(self);
   Clear(self);
+  Py_CLEAR(AsCallable(self).backend);
   Py_TYPE(self)->tp_free(self);
 }
 
@@ -100,6 +128,8 @@ int SetTarget(PyObject* self, PyObject* target, void*) {
 
 void BindCallable(py::module_& m) {
   static PyGetSetDef properties[] = {{"_target", GetTarget, SetTarget, nullptr, nullptr}, {}};
+  static PyMemberDef members[] = {{"_backend", T_OBJECT, offsetof(Callable, backend), 0, nullptr},
+                                  {}};
   static PyTypeObject type{};
   Py_SET_REFCNT(&type, 1);
   type.tp_name = "workbench._native.Callable";
@@ -113,7 +143,10 @@ void BindCallable(py::module_& m) {
   type.tp_clear = Clear;
   type.tp_dealloc = Dealloc;
   type.tp_getset = properties;
+  type.tp_members = members;
   if (PyType_Ready(&type) < 0) throw py::error_already_set();
+  m.def("is_recording", [] { return recorder != nullptr; });
+  m.def("swap_recorder", SwapRecorder);
   m.attr("Callable") = py::handle(reinterpret_cast<PyObject*>(&type));
 }
 

@@ -2,6 +2,7 @@
 
 #include "bridge/arrays.h"
 #include "bridge/attributes.h"
+#include "bridge/caller.h"
 #include "bridge/program.h"
 #include "module/bindings.h"
 
@@ -27,17 +28,41 @@ py::object InstanceOf(const Adapter* adapter) {
   return adapter ? py::reinterpret_borrow<py::object>(Object(adapter->state())) : py::none();
 }
 
-py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs) {
+py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs,
+                 py::handle backend) {
   const Holder::Use use = holder.Acquire();
   use->revision()->Require(kBackward);
   const Binder& binder = BinderOf(*use->revision());
   Call call;
   Ports<Tensor> outputs;
   BindCall(binder, args, kwargs, call);
-  use->Execute(call, outputs);
+  call.backend = FindBackend(*use->revision(), backend);
+  PythonCaller caller;
+  use->Execute(call, outputs, caller);
+  caller.Resume();
+  for (Tensor& output : outputs.values) caller.Share(output);
   ++holder.calls;
   return py::make_tuple(binder.Pack(outputs), Object(use->state()), Owners(call.inputs),
                         AttributeValues(call), Owners(outputs));
+}
+
+/// Does all for a signature that can be done without data. None if it is not `expected` by now.
+py::object Prepare(Holder& holder, const RevisionHandle& expected, py::handle inputs,
+                   const py::tuple& attributes, py::handle backend) {
+  const Holder::Use use = holder.Acquire();
+  const Revision& revision = *use->revision();
+  if (&revision != expected.revision.get()) return py::none();
+  Call call;
+  const Ports<Spec> specs = ToSpecs(inputs);
+  call.inputs.counts = specs.counts;
+  for (const Spec& spec : specs.values)
+    static_cast<Spec&>(call.inputs.values.emplace_back()) = spec;
+  for (const py::handle value : attributes) ToAttribute(value, call.attributes.emplace_back());
+
+  const Adapter::Specs inferred = revision.Can(kInfer) ? use->Infer(call) : nullptr;
+  if (revision.Can(kCompile)) use->Compile(call);
+  if (revision.Launches(FindBackend(revision, backend))) use->Declare(call);
+  return inferred ? py::object(Specs(*inferred)) : py::none();
 }
 
 }  // namespace
@@ -49,9 +74,10 @@ void BindHolder(py::module_& m) {
       .def_property_readonly("closed", &Holder::closed)
       .def_property_readonly("pinned", &Holder::pinned)
       .def_readonly("calls", &Holder::calls)
-      .def("follow", [](Holder& holder) { return InstanceOf(holder.Acquire().operator->()); })
+      .def("follow", [](Holder& holder) { return InstanceOf(&*holder.Acquire()); })
       .def("peek", [](const Holder& holder) { return InstanceOf(holder.Peek().get()); })
       .def("record", Record)
+      .def("prepare", Prepare)
       .def("acquire",
            [](Holder& holder, Registry& registry, const RevisionHandle& current) {
              holder.Keep(registry.Acquire(current.revision->descriptor, holder.id()));

@@ -6,5 +6,6 @@ PYBIND11_MODULE(_native, m) {
   BindRevision(m);
   BindRegistry(m);
   BindHolder(m);
+  BindPlan(m);
   BindCallable(m);
 }

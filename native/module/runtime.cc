@@ -1,5 +1,6 @@
 #include "bridge/arrays.h"
 #include "core/frame.h"
+#include "core/pool.h"
 #include "module/bindings.h"
 
 namespace wb::module {
@@ -15,6 +16,7 @@ void BindRuntime(py::module_& m) {
   });
   py::module_::import("atexit").attr("register")(py::cpp_function(bridge::CloseGate));
   m.def("inside_op", Frame::InsideAny);
+  m.def("thread_count", ThreadCount);
   m.def("relabel_dlpack", bridge::RelabelDlpack);
 }
 

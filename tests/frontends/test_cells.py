@@ -126,6 +126,18 @@ def test_running_a_class_cell_again_keeps_the_instance(kernel):
     assert kernel.run("print(C(x), C.revision)") == "3.0 1"
 
 
+def test_an_instance_is_renewed_with_the_classes_of_its_state(kernel):
+    cell = """
+        class State: ...
+        @wb.op
+        class C:
+            def __init__(self): self.state = State()
+            def execute(self, x): return x * isinstance(self.state, State)
+    """
+    kernel.quiet(cell, "C(x);", cell)
+    assert kernel.run("print(C(x), C.revision)") == "1.0 2"
+
+
 def test_examples_do_not_pile_up(kernel):
     example = "f.example(np.random.rand({}))\n"
     kernel.quiet(KERNEL.format(2) + example.format(1), KERNEL.format(3) + example.format(2) * 2)

@@ -84,6 +84,20 @@ EDITS = {
         "a": "import pickle\nclass C:\n    k = $\nc = pickle.loads(pickle.dumps(C()))\n"
         + OP.format("c.k")
     },
+    "module passed on": {
+        "_h": "K = $",
+        "a": "def h():\n    import _h\n    return _h\n" + OP.format("h().K"),
+    },
+    "written into a helper": {
+        "_h": "T = []",
+        "a": "from _h import T\nT.append(lambda: $)\n" + OP.format("sum(t() for t in T)"),
+    },
+    "written through a helper": {
+        "_g": "class Table:\n    items = {}",
+        "_h": "import _g\ndef add(k):\n    assert not _g.Table.items\n    _g.Table.items[0] = k",
+        "a": "import _g\n" + OP.format("_g.Table.items[0]"),
+        "b": "import _h\n_h.add($)",
+    },
     "three deep": {
         "_i": "K = $",
         "_h": "import _i",
@@ -155,6 +169,51 @@ def test_an_unchanged_op_keeps_its_state_and_shows_the_new_comment(bench, save):
     save(a="\n\n" + text.format("new") + OP.format(2))
     assert bench.reload().changed == ["f"]
     assert (op(X), op.revision) == (2, 1) and "# new" in op.revisions[0].source
+
+
+def test_a_comment_does_not_part_an_instance_from_its_classes_and_tables(bench, save):
+    text = """
+        import enum
+        Mode, PLANS = enum.Enum("Mode", "FAST"), {}
+        @wb.op
+        class C:
+            def __init__(self): self.mode = Mode.FAST  # $
+            def compile(self, x): PLANS[x] = 2
+            def execute(self, x): return x * PLANS[wb.Spec(x.shape, x.dtype)] * (self.mode is Mode.FAST)
+    """
+    op = bench.load(save(a=text)).C
+    assert op(X) == 2
+    save(a=text.replace("$", "new"))
+    assert not bench.reload() and op(X) == 2 and "# new" in op.revisions[0].source
+
+
+def test_pickled_state_arrives_as_the_edited_class(bench, save):
+    text = """
+        import pickle
+        class State:
+            calls = 0
+            def gain(self): return $
+        @wb.op
+        class C:
+            def __init__(self): self.state = State()
+            def execute(self, x):
+                self.state.calls += 1
+                return x * self.state.calls * self.state.gain()
+            def serialize(self): return pickle.dumps(self.state)
+            def deserialize(self, data): self.state = pickle.loads(data)
+    """
+    op = bench.load(save(a=text.replace("$", "1"))).C
+    op(X)
+    save(a=text.replace("$", "10"))
+    bench.reload()
+    assert op(X) == 20
+
+
+def test_a_helper_imported_by_its_full_name_is_followed(bench, save, folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder.parent)
+    op = bench.load(save(_h="K = 2", a="from ops._h import K\n" + OP.format("K"))).f
+    save(_h="K = 3")
+    assert bench.reload().changed == ["f"] and op(X) == 3
 
 
 def test_ops_are_added_removed_renamed_and_moved(bench, save):

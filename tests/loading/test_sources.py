@@ -31,6 +31,7 @@ def test_what_a_folder_runs(bench, save, folder):
     for litter in (".a.py.swp", "a.py~", "#a.py#", "a.py.orig", "4913"):
         (folder / litter).write_bytes(b"\0junk")
     (folder / ".#a.py").symlink_to("nobody@nowhere.123")
+    (folder / "loop").symlink_to("loop")
     assert list(bench.load(folder).ops) == ["f", "g"]
     assert not list(folder.rglob("__pycache__"))
 
@@ -240,5 +241,14 @@ def test_importlib_reload_is_a_redefinition(bench, folder, monkeypatch):
         op = module.f
         (folder / "plain_ops.py").write_text(PLAIN.replace("*", "+"))
         assert importlib.reload(module).f is op and (op(X), op.revision) == (3, 2)
+        (folder / "plain_ops.py").write_text(PLAIN + "f.infer(lambda x: x)")
+        importlib.reload(module)
+        (folder / "plain_ops.py").write_text(
+            PLAIN.replace("*", "-") + "1 / 0\nf.infer(lambda x: x)"
+        )
+        with pytest.raises(ZeroDivisionError):
+            importlib.reload(module)
+        with pytest.warns(UserWarning, match="earlier kernel and rules stay"):
+            assert op(X) == 2
     finally:
         del sys.modules["plain_ops"]

@@ -53,6 +53,15 @@ def test_a_failure_is_reported_once_at_the_next_call(bench, save, ran):
     assert source.f(X) == 3 and source.error is None
 
 
+def test_watching_survives_the_folder_being_replaced(bench, save, folder, ran):
+    source = bench.watch(save(a=OP.format(1)))
+    for gain in (2, 3):
+        folder.rename(folder.with_name(f"old{gain}"))
+        save(a=OP.format(gain))
+        ran(gain)
+    assert source.f(X) == 3
+
+
 def test_a_first_load_may_fail(bench, save, ran):
     with pytest.warns(UserWarning, match="SyntaxError"):
         source = bench.watch(save(a="def ("))

@@ -8,7 +8,8 @@ namespace {
 
 void Execute(Adapter& adapter, const Call& call) {
   Ports<Tensor> outputs;
-  adapter.Execute(call, outputs);
+  Caller caller;
+  adapter.Execute(call, outputs, caller);
 }
 
 void CountInfers(Revision& revision, int& count) {
@@ -134,7 +135,8 @@ TEST(EndlessRecursionStopsBeforeTheStackDoes) {
   revision->callbacks.execute = [&](const Ref&, const Call& call, Ports<Tensor>& outputs) {
     volatile char ballast[4096];
     ballast[0] = 0;
-    adapter.Execute(call, outputs);
+    Caller caller;
+    adapter.Execute(call, outputs, caller);
     ballast[1] = ballast[0];
   };
   CHECK_FAILS(Execute(adapter, CallWith({1})), kRecursion, "stack");

@@ -72,7 +72,8 @@ inline void Replace(Registry& registry, RevisionPtr revision) {
 inline int RunOnce(Holder& holder) {
   const Holder::Use use = holder.Acquire();
   Ports<Tensor> outputs;
-  use->Execute(CallWith({2}), outputs);
+  Caller caller;
+  use->Execute(CallWith({2}), outputs, caller);
   return use->revision()->number;
 }
 

@@ -46,6 +46,12 @@ def test_an_op_runs_in_a_process_that_never_saw_its_source(bench, save):
         assert pool.submit(op, X).result().y.tolist() == [201, 203, 205]
 
 
+def test_a_files_dataclass_comes_along(bench, save, python, tmp_path):
+    text = "import dataclasses\n@dataclasses.dataclass\nclass C:\n    k: int = 2\nwb.op(lambda x: x * C().k, name='f')"
+    (tmp_path / "op.pickle").write_bytes(pickle.dumps(bench.load(save(a=text)).f))
+    assert python("import pickle\nprint(pickle.load(open('../op.pickle', 'rb'))(1))") == "2"
+
+
 def test_an_op_of_an_ordinary_module_is_pickled_by_value(bench, python, tmp_path):
     (tmp_path / "op.pickle").write_bytes(pickle.dumps(bench.op(lambda x: x * len(FILES), name="f")))
     program = "import pickle, sys\nprint(pickle.load(open(sys.argv[1], 'rb'))(1), len(wb.registry))"

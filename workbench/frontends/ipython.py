@@ -5,6 +5,7 @@ import weakref
 from types import FrameType
 from typing import Any
 
+from workbench.frontends import magics
 from workbench.loading.following import followers
 from workbench.runtime import catalog
 from workbench.runtime.cells import Cell, notebook
@@ -18,6 +19,7 @@ def connect() -> bool:
     if shell is not None and shell not in _shells:
         _shells.add(shell)
         _Hooks(shell)
+        shell.register_magic_function(magics.kernel, "cell")
     return shell is not None
 
 

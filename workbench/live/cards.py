@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from workbench.runtime import listing
+from workbench.runtime.definition import CPP
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 from workbench.schema.schema import Arity, Attribute, Port
@@ -26,6 +27,17 @@ def origin(program: Program) -> str:
     return listing.locate(program.source.snapshot, program.definition.kernel)
 
 
+def _choice(program: Program) -> str:
+    """Which kernel a plain call runs, and why."""
+    if len(program.backends) < 2:
+        return ""
+    if next(iter(program.backends)) == CPP:
+        return "cpp, which is the newer kernel; the other is python"
+    if program.definition.rules[CPP].outdated:
+        return "python, because it has changed since the cpp kernel was added"
+    return "python, because the cpp kernel needs an infer rule"
+
+
 def program_fields(program: Program) -> dict[str, str | Sequence[str]]:
     definition, schema = program.definition, program.definition.schema
     return {
@@ -33,11 +45,12 @@ def program_fields(program: Program) -> dict[str, str | Sequence[str]]:
         "attributes": ", ".join(map(_attribute, schema.attributes)),
         "outputs": ", ".join(map(_port, schema.outputs)) or "none",
         "capabilities": ", ".join(program.capabilities),
+        "runs": _choice(program),
         "defined in": origin(program),
         "warning": [
             f"its {kind} rule is older than its kernel"
             for kind, rule in definition.rules.items()
-            if rule.outdated
+            if rule.outdated and kind != CPP
         ],
     }
 
@@ -49,6 +62,7 @@ def without_folders(error: Exception | None) -> str:
 
 def failed_reloads(lineage: Lineage) -> list[str]:
     failures = [owner.error for owner in list(lineage.claims) if lineage.from_file and owner.error]
+    failures += [lineage.followed.error] if lineage.followed and lineage.followed.error else []
     return [without_folders(error).splitlines()[0] for error in failures]
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from workbench.live.revision import Revision
-from workbench.runtime import listing
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
@@ -22,7 +21,7 @@ class Diff:
         if old is None:
             self._text = f"{new.name} has no revision before {new.number} to compare with"
             return
-        texts = [listing.listing(p.source.snapshot).splitlines() for p in (old, new)]
+        texts = [p.listing().splitlines() for p in (old, new)]
         labels = [f"{p.name}, revision {p.number}" for p in (old, new)]
         lines = list(difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm=""))
         lines = lines or [f"{labels[0]} and revision {new.number} have the same source text"]

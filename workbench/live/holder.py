@@ -52,7 +52,7 @@ class Holder(text.Suggesting, _native.Callable):
 
     def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
         """As `Op.vjp`, on this instance."""
-        return pullback.vjp(self._route(), inputs, attrs)
+        return pullback.vjp(self._route(), inputs, attrs, None)
 
     def pin(self) -> Self:
         """Keep it on its revision, whatever is edited, and return it."""

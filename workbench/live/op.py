@@ -1,15 +1,16 @@
 """The stable handle on an op."""
 
 import inspect
+import operator
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench import _native
-from workbench.errors import StaleError
+from workbench.errors import StaleError, UnsupportedError, suggest
 from workbench.live import cards, pullback, text
-from workbench.live.holder import Holder, Holders
+from workbench.live.holder import Holder
 from workbench.live.revision import Revision, Revisions, revision_of
-from workbench.runtime.catalog import Catalog
 from workbench.runtime.definition import Definition
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
@@ -17,6 +18,8 @@ from workbench.runtime.program import Program
 
 if TYPE_CHECKING:
     from workbench.live.diff import Diff
+    from workbench.live.workbench import Workbench
+    from workbench.runtime.launches import Launch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,8 +43,8 @@ class Op(text.Suggesting, _native.Callable):
 
     __doc__ = _KernelDoc(__doc__)
 
-    def __init__(self, catalog: Catalog, holders: Holders, lineage: Lineage) -> None:
-        self._catalog, self._holders, self._lineage = catalog, holders, lineage
+    def __init__(self, bench: "Workbench", lineage: Lineage) -> None:
+        self._bench, self._catalog, self._lineage = bench, bench._catalog, lineage
         self._default: Holder | None = None
         self.__name__ = self.__qualname__ = lineage.name
 
@@ -55,7 +58,7 @@ class Op(text.Suggesting, _native.Callable):
         with catalog.lock:
             if self._target is None or self._target.closed:
                 self._target = lineage.default_holder = lineage.open_holder({})
-                self._default = self._holders._add(lineage, self._target)
+                self._default = self._bench.holders._add(lineage, self._target)
             return self._target
 
     def _program(self, revision: "int | Revision | None" = None) -> Program:
@@ -102,7 +105,7 @@ class Op(text.Suggesting, _native.Callable):
         return rule
 
     def example(self, /, *inputs: Any, **attrs: Any) -> None:
-        """Keep a copy of a sample call, which `diff` runs on both revisions."""
+        """Keep a copy of a sample call, for `diff`, `wb.timeit` and building C++ kernels."""
         self._catalog.add_example(self._lineage, Example(inputs, attrs))
 
     def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
@@ -115,7 +118,10 @@ class Op(text.Suggesting, _native.Callable):
         pullback : callable
             It runs the backward rule of the revision that made `outputs`.
         """
-        return pullback.vjp(self._route(), inputs, attrs)
+        return pullback.vjp(self._route(), inputs, attrs, None)
+
+    def _new_holder(self) -> Holder:
+        return self.holder()
 
     def holder(self, /, **init_kwargs: Any) -> Holder:
         """Make an instance of the op with state of its own.
@@ -139,7 +145,40 @@ class Op(text.Suggesting, _native.Callable):
         except BaseException:
             native.close("its instance could not be made")
             raise
-        return self._holders._add(lineage, native)
+        return self._bench.holders._add(lineage, native)
+
+    def cpp(self, source_or_path: str | os.PathLike[str]) -> None:
+        """Add a C++ kernel, or replace it. It is built at once; on failure the op is unchanged.
+
+        Parameters
+        ----------
+        source_or_path : str or path-like
+            It defines `kernel`, whose parameters are the inputs, the outputs and the attributes.
+            A file is watched, along with its local headers.
+        """
+        from workbench.live import native
+
+        native.attach(self, source_or_path)
+
+    @property
+    def backends(self) -> list[str]:
+        """The names of its kernels: "python", and "cpp" if it has one."""
+        return sorted(self._program().backends, reverse=True)
+
+    def on(self, backend: str) -> "OnBackend":
+        """Return a callable that runs that kernel of the op, and follows edits."""
+        if backend not in self.backends:
+            raise UnsupportedError(
+                f"[{self.name}] has no backend {backend!r}, only: {', '.join(self.backends)}."
+                + (suggest(backend, self.backends) or " Add a C++ kernel with op.cpp or %%kernel.")
+            )
+        return OnBackend(self, backend)
+
+    def launches(self, /, *inputs: Any, **attrs: Any) -> "list[Launch]":
+        """Show what its native kernel declares for a call. The inputs may be `wb.Spec`s."""
+        from workbench.live import native
+
+        return native.declared(self, self._program(), inputs, attrs)
 
     @property
     def revision(self) -> int:
@@ -210,3 +249,28 @@ class Op(text.Suggesting, _native.Callable):
         }
         remark = " (rolled back)" if lineage.rolled_back else ""
         return text.card(f"op {self.name}, revision {program.number}{remark}", fields)
+
+
+class OnBackend(text.Suggesting, _native.Callable):
+    """An op, held to one of its kernels."""
+
+    def __init__(self, op: Op, backend: str) -> None:
+        self._op, self._lineage, self._backend = op, op._lineage, backend
+
+    def _route(self) -> _native.Holder:
+        holder = self._op._route()
+        self._target = self._op._target
+        return holder
+
+    def _new_holder(self) -> Holder:
+        return self._op.holder()
+
+    def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
+        """As `Op.vjp`, with this kernel going forward."""
+        return pullback.vjp(self._route(), inputs, attrs, self._backend)
+
+    def __reduce__(self) -> Any:
+        return operator.methodcaller("on", self._backend), (self._op,)
+
+    def __repr__(self) -> str:
+        return f"op {self._op.name} on {self._backend}"

@@ -10,12 +10,13 @@ from workbench.runtime.program import Instance
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Arity, Port, Ports
+from workbench.schema.spec import Spec
 
 
 def vjp(
-    holder: _native.Holder, args: tuple[Any, ...], kwargs: dict[str, Any]
+    holder: _native.Holder, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str | None
 ) -> tuple[Any, "Pullback"]:
-    record = holder.record(args, kwargs)
+    record = holder.record(args, kwargs, backend)
     return record[0], Pullback(*record[1:])
 
 
@@ -56,16 +57,13 @@ class Pullback:
                 f"[{schema.name}] the pullback got {arrays.describe(grad)}. Give it a tuple with a "
                 f"gradient or None for each of {', '.join(p.name for p in schema.outputs)}."
             )
-        gradients = [
-            self._port(*each) for each in zip(schema.outputs, self._outputs, given, strict=True)
-        ]
-        ports = self._instance.program.native.backward(
-            self._instance, self._inputs, self._attributes, self._outputs, gradients
+        ports = self._on_ports(
+            [self._split(*each) for each in zip(schema.outputs, self._outputs, given, strict=True)]
         )
         nested = tuple(p.nest(port) for p, port in zip(schema.inputs, ports, strict=True))
         return nested[0] if len(nested) == 1 else nested
 
-    def _port(self, port: Port, outputs: list[Array], given: Any) -> list[Array | None]:
+    def _split(self, port: Port, outputs: list[Array], given: Any) -> list[Any]:
         if given is None or port.arity is not Arity.DYNAMIC:
             given = [given] * len(outputs)
         if not isinstance(given, list | tuple) or len(given) != len(outputs):
@@ -73,31 +71,39 @@ class Pullback:
                 f"[{self._schema.name}] output {port.name!r} is a list of {len(outputs)}, but its "
                 f"gradient is {arrays.describe(given)}. Give a list of that length."
             )
-        return [
-            self._gradient(port.label(i), *pair)
-            for i, pair in enumerate(zip(outputs, given, strict=True))
-        ]
+        return list(given)
 
-    def _gradient(self, label: str, output: Array, given: Any) -> Array | None:
-        if not is_inexact(output.dtype):
-            return None
-        if given is None:
-            return np.zeros_like(output)
-        try:
-            bare = arrays.is_number(given)
-            gradient = (
-                arrays.number_beside(given, [output.dtype]) if bare else arrays.as_array(given)
-            )
-        except TypeError as error:
-            raise CallError(
-                f"[{self._schema.name}] the gradient of {label!r} cannot be used: {error}."
-            ) from None
-        if (gradient.shape, gradient.dtype) != (output.shape, output.dtype):
-            raise CallError(
-                f"[{self._schema.name}] output {label!r} is {arrays.describe(output)}, but its "
-                f"gradient is {arrays.describe(gradient)}. Give one of the same shape and dtype."
-            )
-        return gradient
+    def _on_ports(self, given: Ports[Any]) -> Ports[Array | None]:
+        schema = self._schema
+        gradients = [
+            [
+                as_gradient(schema.name, f"output {port.label(i)!r}", *pair)
+                for i, pair in enumerate(zip(outputs, values, strict=True))
+            ]
+            for port, outputs, values in zip(schema.outputs, self._outputs, given, strict=True)
+        ]
+        return self._instance.program.native.backward(
+            self._instance, self._inputs, self._attributes, self._outputs, gradients
+        )
 
     def __repr__(self) -> str:
         return f"pullback of {self._schema.name}, revision {self._instance.program.number}"
+
+
+def as_gradient(op: str, label: str, output: Array | Spec, given: Any) -> Array | None:
+    """The gradient that a caller gave for an output. None becomes zeros; integers have none."""
+    if not is_inexact(output.dtype):
+        return None
+    if given is None:
+        return np.zeros(output.shape, output.dtype)
+    try:
+        bare = arrays.is_number(given)
+        gradient = arrays.number_beside(given, [output.dtype]) if bare else arrays.as_array(given)
+    except TypeError as error:
+        raise CallError(f"[{op}] the gradient of {label} cannot be used: {error}.") from None
+    if (gradient.shape, gradient.dtype) != (output.shape, output.dtype):
+        raise CallError(
+            f"[{op}] {label} is {output.dtype} {output.shape}, but its gradient is "
+            f"{arrays.describe(gradient)}. Give one of the same shape and dtype."
+        )
+    return gradient

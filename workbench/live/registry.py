@@ -1,24 +1,26 @@
 """The registry, as a mapping."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from workbench import errors
 from workbench.live import cards, text
-from workbench.live.holder import Holders
 from workbench.live.op import Op
-from workbench.runtime.catalog import Catalog
 from workbench.runtime.lineage import Lineage
+
+if TYPE_CHECKING:
+    from workbench.live.workbench import Workbench
 
 
 class Registry(Mapping[str, Op]):
     """The ops of a workbench, by name. Each is an attribute too."""
 
-    def __init__(self, catalog: Catalog, holders: Holders) -> None:
-        self._catalog, self._holders = catalog, holders
+    def __init__(self, bench: "Workbench") -> None:
+        self._bench, self._catalog = bench, bench._catalog
 
     def _handle(self, lineage: Lineage) -> Op:
         with self._catalog.lock:
-            op: Op = lineage.handle or Op(self._catalog, self._holders, lineage)
+            op: Op = lineage.handle or Op(self._bench, lineage)
             lineage.handle = op
         return op
 
@@ -60,7 +62,7 @@ class Registry(Mapping[str, Op]):
         return sum(1 for _ in self)
 
     def __getattr__(self, name: str) -> Op:
-        if name not in ("_catalog", "_holders") and name in self:
+        if name not in ("_catalog", "_bench") and name in self:
             return self[name]
         raise text.no_attribute(self, name)
 

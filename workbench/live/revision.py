@@ -5,7 +5,7 @@ from typing import Any
 from workbench import _native
 from workbench.errors import StaleError
 from workbench.live import cards, pullback, text
-from workbench.runtime import listing
+from workbench.live.holder import Holder
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 
@@ -28,6 +28,13 @@ class Revision(text.Suggesting, _native.Callable):
             program.own_holders.add(self._target)
         return self._target
 
+    def _new_holder(self) -> Holder:
+        self._route()
+        op = self._lineage.handle
+        native = self._lineage.open_holder({}, self._program)
+        holder: Holder = op._bench.holders._add(self._lineage, native)
+        return holder
+
     @property
     def number(self) -> int:
         """Its number. An op's revisions count from 1."""
@@ -36,11 +43,11 @@ class Revision(text.Suggesting, _native.Callable):
     @property
     def source(self) -> str:
         """The text of its kernel, rules, helpers and constants, as they were."""
-        return listing.listing(self._program.source.snapshot)
+        return self._program.listing()
 
     def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
         """As `Op.vjp`, on this revision."""
-        return pullback.vjp(self._route(), inputs, attrs)
+        return pullback.vjp(self._route(), inputs, attrs, None)
 
     def _title(self) -> str:
         program = self._program

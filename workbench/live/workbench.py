@@ -21,7 +21,7 @@ from workbench.loading.source import SourceState
 from workbench.runtime import files, hooks
 from workbench.runtime.catalog import Catalog
 from workbench.runtime.cells import notebook
-from workbench.runtime.claims import Changes
+from workbench.runtime.claims import Changes, combine
 from workbench.runtime.definition import read_definition
 from workbench.runtime.hooks import Hook
 from workbench.runtime.locks import Lock
@@ -53,7 +53,7 @@ class Workbench(text.Suggesting):
         self._resetting = False
         self._resets = 0
         self.holders = Holders(self._catalog)
-        self.registry = Registry(self._catalog, self.holders)
+        self.registry = Registry(self)
         self.bridge = Bridge(self)
 
     @overload
@@ -147,10 +147,13 @@ class Workbench(text.Suggesting):
         ------
         LoadError
             With the file and line. Every op of that source stays on its last good revision.
+        BuildError
+            If a file given to `op.cpp` no longer builds.
         """
         try:
             with self._loader.lock:
-                return self._loader.reload(self._loader.sources)
+                changes = self._loader.reload(self._loader.sources)
+                return combine(changes, self._follower.reload_files())
         finally:
             self._follower.rewatch()
 
@@ -224,7 +227,7 @@ class Workbench(text.Suggesting):
             try:
                 known = self._all_hooks()
                 failures = hooks.run(hooks.due(known, "before"))
-                self._follower.stop()
+                self._follower.clear()
                 with self._loader.lock:
                     self._catalog.close_holders(reason)
                     for source in self._loader.sources:

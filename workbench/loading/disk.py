@@ -113,7 +113,7 @@ def _list(folder: str) -> Listing | Unreadable:
             for entry in entries:
                 if entry.name.startswith(".") or entry.name == "__pycache__":
                     continue
-                if entry.is_dir():
+                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                     folders.add(entry.name)
                 elif entry.name.endswith(".py"):
                     files.add(entry.name)

@@ -2,12 +2,14 @@
 
 import time
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from workbench import errors
 from workbench.errors import LoadError
 from workbench.loading import discovery
 from workbench.loading.disk import Disk
+from workbench.loading.followed import FollowedFiles
 from workbench.loading.loader import Loader
 from workbench.loading.quiet import diverted_output
 from workbench.loading.source import Attempt, SourceState
@@ -33,6 +35,8 @@ class Follower:
         #: Since the last report. None if there has been no reload worth a word.
         self._changes: Changes | None = None
         self._output: list[str] = []
+        #: By the name of their op.
+        self._files: dict[str, FollowedFiles] = {}
 
     def watch(self, source: SourceState) -> None:
         loader = self._loader
@@ -50,9 +54,43 @@ class Follower:
         if failure:
             errors.warn(f"{failure}\nIt is watched, and loads once it is mended.")
 
+    def follow(self, name: str, files: FollowedFiles | None) -> None:
+        """Watch these files for the op, in place of any others."""
+        with self._loader.lock:
+            self._loader.catalog.lineage(name).followed = files
+            others = {other: each for other, each in self._files.items() if other != name}
+            self._files = others | {name: files} if files else others
+            followers.add(self)
+            self.rewatch()
+
+    def _refresh_files(self) -> tuple[Changes, list[str]]:
+        """What changed, and the ops whose files changed for the worse."""
+        changed, failed = [], []
+        with self._loader.lock:
+            for name, files in self._files.items():
+                lineage = self._loader.catalog.lineage(name)
+                before = lineage.current
+                if not files.wanted():
+                    self.follow(name, None)
+                elif files.refresh():
+                    changed += [name] * (lineage.current is not before)
+                    failed += [name] * bool(files.error)
+        return Changes(changed=sorted(changed)), failed
+
+    def reload_files(self) -> Changes:
+        changes, _ = self._refresh_files()
+        for files in self._files.values():
+            if files.error:
+                raise files.error
+        return changes
+
+    def clear(self) -> None:
+        self._files = {}
+        self.stop()
+
     def rewatch(self) -> None:
         """Start, move or stop the watcher to match the sources."""
-        if not self._watched():
+        if not self._watched() and not self._files:
             return self.stop()
         if self._watcher and self._watcher.alive:
             return self._watcher.restart()
@@ -72,14 +110,18 @@ class Follower:
     def _watched(self) -> list[SourceState]:
         return [source for source in self._loader.sources if source.watched]
 
+    def _all(self) -> list[SourceState | FollowedFiles]:
+        return [*self._watched(), *self._files.values()]
+
     def _folders(self) -> set[str]:
-        return {folder for source in self._watched() for folder in source.seen.folders()}
+        return {folder for each in self._all() for folder in each.seen.folders()}
 
     def _in_background(self) -> bool:
         with notebook.gate:
             if notebook.running:
                 return False
-            if self._due(Disk()):
+            disk = Disk()
+            if not all(each.seen.agrees_with(disk) for each in self._all()):
                 with diverted_output() as output:
                     self.catch_up()
                 self._output += [output.getvalue()] if notebook.connect() else []
@@ -94,7 +136,19 @@ class Follower:
         ]
 
     def catch_up(self) -> None:
-        """Reload the watched sources that have changed. A failure is kept, not raised."""
+        """Apply what has changed in all that is watched. A failure is kept, not raised."""
+        self._catch_up_sources()
+        changes, failed = self._refresh_files()
+        for name in failed:
+            self._tell(
+                self._files[name], [name], f"{self._files[name].error}\nThe last good kernel stays."
+            )
+        if changes:
+            self._changes = combine(self._changes or Changes(), changes)
+        if changes or failed:
+            self.rewatch()
+
+    def _catch_up_sources(self) -> None:
         loader, deadline = self._loader, time.monotonic() + _PATIENCE
         while True:
             disk = Disk()
@@ -109,9 +163,13 @@ class Follower:
                 changes, _ = loader.conclude(attempts)
                 for attempt in attempts:
                     if attempt.error and attempt not in unmoved:
-                        self._tell(attempt.source, str(attempt.error))
+                        self._tell(attempt.source, attempt.source.claims, str(attempt.error))
                     elif not attempt.error and attempt.update.load.warnings:
-                        self._tell(attempt.source, "\n".join(attempt.update.load.warnings))
+                        self._tell(
+                            attempt.source,
+                            attempt.source.claims,
+                            "\n".join(attempt.update.load.warnings),
+                        )
                 if changes or any(before[a] and not a.error for a in attempts):
                     self._changes = combine(self._changes or Changes(), changes)
             return self.rewatch()
@@ -125,11 +183,11 @@ class Follower:
             return False
         return True
 
-    def _tell(self, source: SourceState, message: str) -> None:
+    def _tell(self, source: SourceState | FollowedFiles, ops: Iterable[str], message: str) -> None:
         source.notice.message = None
         source.notice = Notice(message)
         if not notebook.connect():  # With no next cell to show it in, the next call does.
-            self._loader.catalog.notify(source.claims, source.notice)
+            self._loader.catalog.notify(ops, source.notice)
 
     def report(self) -> tuple[str, str]:
         """What has happened since the last report: the news, and the problems."""
@@ -137,7 +195,7 @@ class Follower:
         self._changes, self._output = None, []
         news = "".join(output) + ("" if changes is None else f"workbench: reloaded; {changes}\n")
         problems = ""
-        for source in self._watched():
+        for source in self._all():
             message, source.notice.message = source.notice.message, None
             problems += f"workbench: {message}\n" if message else ""
         return news, problems

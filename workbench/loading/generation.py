@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable
 
 from workbench.loading import discovery
 from workbench.loading.discovery import Entry, Target
-from workbench.loading.disk import MAX_FILES, Disk, Unreadable
+from workbench.loading.disk import MAX_FILES, Disk
 from workbench.loading.modules import Table, Unit
-from workbench.loading.texts import Text
 from workbench.runtime import origins
 from workbench.runtime.files import Load
 from workbench.runtime.locks import Lock
@@ -104,11 +103,7 @@ class Generation:
             load.include(unit.run)
         try:
             if target.has_code:
-                unit.data = self.disk.read(target.path)
-                if isinstance(unit.data, Unreadable):
-                    raise discovery.unreadable(target.path, unit.data)
-                unit.text = Text(unit.run.path, unit.data)
-                exec(unit.text.code, vars(unit.module))
+                unit.execute(self.disk)
         except BaseException:
             unit.failed = True
             if load:
@@ -130,10 +125,11 @@ class Generation:
         """The units that need not run again: neither they nor what they import has changed."""
         units = dict(self.units)
         changed = {location for location, unit in units.items() if unit.is_outdated(disk)}
-        dependents = defaultdict(list)
+        dependents: dict[str, list[str]] = defaultdict(list)
         for location, unit in units.items() if changed else ():
             for needed in list(unit.needs):
                 dependents[needed].append(location)
+            dependents[location] += unit.wrote_to  # Only running them afresh undoes that.
             above = os.path.dirname(location)
             # A package holds its submodules as attributes, and a kept module is never patched.
             dependents[location].append(above)

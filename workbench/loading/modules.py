@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Protocol
 
-from workbench.loading import discovery
+from workbench.loading import discovery, variables
 from workbench.loading.discovery import Target
 from workbench.loading.disk import Disk, Unreadable
 from workbench.loading.texts import Text
@@ -27,6 +27,7 @@ class Table(Protocol):
     """The modules that an import can reach."""
 
     disk: Disk
+    units: dict[str, "Unit"]
 
     def unit(self, target: Target, roots: tuple[str, ...]) -> "Unit":
         """The target's module, which is run first if it has not been."""
@@ -50,6 +51,11 @@ class Unit:
         self.text: Text | None = None
         #: The locations of the modules that it imported.
         self.needs: set[str] = set()
+        #: Of those and their imports, the ones whose variables it changed while it ran.
+        self.wrote_to: set[str] = set()
+        self._states: dict[Unit, object] | None = None
+        #: Files other than modules that it read, such as C++ kernels.
+        self.files: dict[str, bytes | Unreadable] = {}
         #: What it found, or did not, when it looked for a name in a folder.
         self.lookups: dict[tuple[str, str], Target | None] = {}
         # Answers are kept, so an old revision's import inside a kernel gives its own old helper.
@@ -72,10 +78,34 @@ class Unit:
         self.listed: Any = _Listed(self)
         self.run = FileRun(self._real_path, namespace)
 
+    def execute(self, disk: Disk) -> None:
+        self.data = disk.read(self.target.path)
+        if isinstance(self.data, Unreadable):
+            raise discovery.unreadable(self.target.path, self.data)
+        self.text = Text(self.run.path, self.data)
+        states: dict[Unit, object] = {}
+        self._states = states
+        try:
+            exec(self.text.code, vars(self.module))
+        finally:
+            self._states = None
+            self.wrote_to = {
+                unit.target.location
+                for unit, state in states.items()
+                if variables.shallow_state(vars(unit.module)) != state
+            }
+
+    def read(self, path: str) -> bytes | Unreadable:
+        """Read a file on the module's behalf, so that a change to it runs the module again."""
+        data = self.files[path] = self._table().disk.read(path)
+        return data
+
     def is_outdated(self, disk: Disk) -> bool:
         if self.target.folder and discovery.folder_target(self.target.folder, disk) != self.target:
             return True
         if self.target.has_code and disk.read(self.target.path) != self.data:
+            return True
+        if any(disk.read(path) != data for path, data in list(self.files.items())):
             return True
         return any(discovery.find(*key, disk) != found for key, found in list(self.lookups.items()))
 
@@ -132,10 +162,20 @@ class Unit:
 
     def _reach(self, target: Target) -> "Unit":
         try:
-            return self._table().unit(target, self.roots)
+            unit = self._table().unit(target, self.roots)
         except BaseException:
             self.needs.add(target.location)
             raise
+        self._note_state(unit)
+        return unit
+
+    def _note_state(self, unit: "Unit") -> None:
+        if self._states is None or unit in self._states or unit._states is not None:
+            return  # This one has finished running, or that one has not.
+        self._states[unit] = variables.shallow_state(vars(unit.module))
+        for location in list(unit.needs):
+            if needed := self._table().units.get(location):
+                self._note_state(needed)
 
     def _find_top(self, name: str, table: Table) -> Target | None:
         if location := table.location_of(name):
@@ -154,6 +194,14 @@ class Unit:
                 continue  # Compiled modules cannot be loaded twice.
             if found.has_code or not _is_elsewhere(name, found):
                 return found
+        # The source's own folder, imported by its full name from a project's root.
+        folder = self._folder
+        while folder != (above := os.path.dirname(folder)):
+            on_path = os.path.basename(folder) == name and above in map(os.path.abspath, sys.path)
+            if on_path and not origins.is_installed(folder):
+                found = discovery.folder_target(folder, table.disk)
+                return None if _is_elsewhere(name, found) else found
+            folder = above
         return None
 
     def _beside_link(self) -> list[str]:

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import logging
+import os
 import threading
 from collections.abc import Callable
 
@@ -62,9 +63,15 @@ class Watcher:
             return
         # Whatever changed before the watch was in place has to be looked for once.
         due = True
+        folders = self._folders()
+
+        def matters(_: object, path: str) -> bool:
+            return os.path.dirname(path) in folders or path in folders
+
+        # A folder's parent tells when the folder is replaced, which ends the watch on it.
         for changes in watchfiles.watch(
-            *self._folders(),
-            watch_filter=None,
+            *folders | set(map(os.path.dirname, folders)),
+            watch_filter=matters,
             recursive=False,
             step=30,
             debounce=400,
@@ -74,5 +81,7 @@ class Watcher:
             force_polling=polling,
             ignore_permission_denied=True,
         ):
+            if any(path in folders for _, path in changes):
+                return
             if (due or changes) and not self._stopped:
                 due = not self._on_change()

@@ -26,7 +26,8 @@ class Usage:
     attributes: set[str] = field(default_factory=set)
     #: Variables that are used other than to take an attribute.
     used_whole: set[str] = field(default_factory=set)
-    imports: dict[Import, None] = field(default_factory=dict)
+    #: Each with the variable that it first binds.
+    imports: dict[Import, str] = field(default_factory=dict)
 
 
 _USAGES: "weakref.WeakKeyDictionary[CodeType, Usage]" = weakref.WeakKeyDictionary()
@@ -54,10 +55,14 @@ def _scan(code: CodeType, usage: Usage) -> bytes:
         elif operation in (*_ATTRIBUTE_LOADS, "IMPORT_FROM"):
             usage.attributes.add(name)
         elif operation == "IMPORT_NAME":
-            usage.imports[name, steps[at - 1].argval or (), steps[at - 2].argval] = None
-        loads_variable = operation in _GLOBAL_LOADS or operation == "LOAD_DEREF"
+            usage.imports[name, steps[at - 1].argval or (), steps[at - 2].argval] = next(
+                (str(s.argval) for s in steps[at:] if s.opname.startswith("STORE_")), ""
+            )
+        loads_variable = operation in _GLOBAL_LOADS or operation.startswith(
+            ("LOAD_DEREF", "LOAD_FAST")
+        )
         if loads_variable and steps[at + 1].opname not in _ATTRIBUTE_LOADS:
-            usage.used_whole.add(name)
+            usage.used_whole.update(name if isinstance(name, tuple) else [name])
 
     constants = [_scan(c, usage) if isinstance(c, CodeType) else c for c in code.co_consts]
     parts: tuple[Any, ...] = (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from workbench import _native, errors
 from workbench.runtime import files, origins
 from workbench.runtime.cells import Cell, notebook
-from workbench.runtime.definition import Definition, Fingerprinted, fingerprint
+from workbench.runtime.definition import Definition, Fingerprinted, fingerprint, rebound
 from workbench.runtime.drafts import Draft
 from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.files import FileRun, Load
@@ -84,6 +84,7 @@ class Catalog:
                 self._commit(lineage, ended=True, source=self._written.get(name))
             draft = self._draft(lineage, cell)
             twice, draft.own, draft.uncommitted = draft.own is not None, definition, True
+            draft.importing = origins.importing_frame()
             self._drafted(lineage, draft)
         if twice:
             errors.warn(files.defined_twice(name, "this cell"))
@@ -124,6 +125,31 @@ class Catalog:
             return load.definition(lineage.name)
         draft = self._drafts.get(lineage.name)
         return draft.definition if draft else self._registered(lineage).definition
+
+    def newest(self, lineage: Lineage) -> Definition | None:
+        try:
+            return self.definition(lineage)
+        except errors.StaleError:
+            return None
+
+    def examples(self, lineage: Lineage) -> list[Example]:
+        """The op's examples, with those of a load on this thread in place of the committed ones."""
+        if (load := self.load()) and lineage.name in load:
+            return [
+                e for run in load.runs.values() for name, e in run.examples if name == lineage.name
+            ]
+        return [kept.example for kept in lineage.examples]
+
+    def replace_rule(self, lineage: Lineage, kind: str, function: Any) -> None:
+        """Commit a new version of a rule, which stays as much the op's own as it was."""
+        with self.lock:
+            self.finish_draft(lineage)
+            current = self._registered(lineage)
+            own = kind in current.definition.rules and current.definition.rules[kind].own
+            source = fingerprint(
+                current.definition.with_rule(kind, function, own=own), current.source
+            )
+            self.swap([Step(lineage, lineage.program_for(source, current), source)])
 
     def _draft(self, lineage: Lineage, cell: Cell | None) -> Draft:
         if lineage.name in self._drafts and self._drafts[lineage.name].cell is not cell:
@@ -224,7 +250,7 @@ class Catalog:
                     and lineage.current
                     and lineage.is_rebound(cell)
                 ):
-                    source = fingerprint(lineage.current.definition, lineage.current.source)
+                    source = rebound(lineage.current.source)
                     steps.append(
                         Step(lineage, lineage.program_for(source, lineage.current), source)
                     )

@@ -142,6 +142,14 @@ def _step(lineage: Lineage, claim: Claim, update: Update) -> Step | None:
             source = fingerprint(replace(source.definition, rules=rules), source, current.source)
     elif current:
         source = succeed(source, current.source, update.load.warnings)
+    if (
+        current
+        and current.source.digest == source.digest
+        and not current.frozen
+        and current.is_tied_to_own_objects(source)
+    ):
+        current.shown = source.snapshot  # It goes on with its old modules, which do the same.
+        return Step(lineage, current, current.source)
     preview: Program | None = update.load.previews.get(lineage.name, (None,))[0]
     if preview and preview.number <= lineage.last_number:
         preview = None

@@ -13,13 +13,15 @@ from workbench.schema.rules import RuleForm
 from workbench.schema.schema import Attribute, Schema
 from workbench.schema.signatures import read_schema
 
+CPP = "cpp"
+
 
 @dataclass
 class Rule:
-    """A function attached with `@op.infer` or `@op.backward`."""
+    """What was attached to a kernel: `@op.infer`, `@op.backward`, or a `NativeKernel` as CPP."""
 
-    function: Callable[..., Any]
-    form: RuleForm
+    function: Any
+    form: RuleForm | None
     #: Attached in the same run as the kernel, so it goes when that run no longer has it.
     own: bool
     #: From another run, and the kernel has changed since.
@@ -52,12 +54,28 @@ class Definition:
                 return True
             return name in self.rules or (name == "execute" and not self.is_class)
 
-        return list(filter(has, ("infer", "execute", "compile", "backward", "serialize")))
+        return list(filter(has, ("infer", "execute", "compile", "backward", "serialize"))) + [
+            "launch"
+        ] * (CPP in self.rules)
+
+    @property
+    def backends(self) -> dict[str, bool]:
+        """Each kernel's name, and whether it runs as launches. A plain call runs the first."""
+        python = {"python": False} if "execute" in self.capabilities else {}
+        if CPP not in self.rules:
+            return python
+        usable = not self.rules[CPP].outdated and "infer" in self.capabilities
+        return {CPP: True} | python if usable else python | {CPP: True}
+
+    def has(self, kind: str) -> bool:
+        return kind in self.rules or kind in self.methods
 
     def form(self, kind: str) -> RuleForm | None:
         return self.rules[kind].form if kind in self.rules else self.methods.get(kind)
 
     def with_rule(self, kind: str, function: Any, *, own: bool) -> "Definition":
+        if kind == CPP:
+            return replace(self, rules={**self.rules, kind: Rule(function, None, own)})
         if not callable(function):
             raise DefinitionError(
                 f"[{self.name}] {kind} got {describe(function)}. Use @op.{kind} on a function."
@@ -85,9 +103,18 @@ def fingerprint(definition: Definition, *earlier: Fingerprinted | None) -> Finge
     label = repr((kinds, schema.outputs, schema.make_tuple in (None, tuple), not schema.make_tuple))
     digest = kernel_digest = snapshot.add(label, definition.kernel)
     for kind, rule in sorted(definition.rules.items()):
-        digest = snapshot.add(kind, rule.function)
+        digest = snapshot.add(f"{kind} {kind == CPP and rule.outdated}", rule.function)
     snapshot.finish()
     return Fingerprinted(definition, snapshot, digest, kernel_digest)
+
+
+def rebound(before: Fingerprinted) -> Fingerprinted:
+    """The same definition with today's bindings, which a C++ kernel cannot follow."""
+    after, rules = fingerprint(before.definition, before), before.definition.rules
+    if CPP not in rules or after.kernel_digest == before.kernel_digest:
+        return after
+    rules = {**rules, CPP: replace(rules[CPP], outdated=True)}
+    return fingerprint(replace(before.definition, rules=rules), after)
 
 
 def read_definition(

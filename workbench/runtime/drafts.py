@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from types import FrameType
 
-from workbench.runtime import listing
+from workbench.runtime import listing, origins
 from workbench.runtime.cells import Cell
-from workbench.runtime.definition import Definition, Fingerprinted, Rule, fingerprint
+from workbench.runtime.definition import CPP, Definition, Fingerprinted, Rule, fingerprint
 from workbench.runtime.program import Program
+from workbench.schema.schema import Schema
 
 
 class Draft:
@@ -24,6 +26,8 @@ class Draft:
         #: The revision that this run has made so far. A later commit takes its place and number.
         self.made: Program | None = None
         self.uncommitted = True
+        #: The ordinary import that defined the kernel. Its failure may be caught, and not be ours.
+        self.importing: FrameType | None = None
 
     @property
     def definition(self) -> Definition:
@@ -46,22 +50,25 @@ class Draft:
         if self.own is None or self._inherited is None or self._before is None:
             return fingerprint(self.definition, latest, self._before)
         before, cell = self._before, self.cell
+        failed |= self.importing is not None and origins.has_failed(self.importing)
 
         def still_to_come(rule: Rule) -> bool:
             if ended or cell is None:
                 return failed
+            if rule.form is None:
+                return cell.contains(".cpp(")
             return cell.contains(listing.excerpt(before.snapshot, rule.function))
 
         notes: list[str] = []
         inherited = replace(before, definition=self._inherited)
         alone = fingerprint(self.own, latest, before)
         result = succeed(alone, inherited, notes, keep_own=still_to_come)
-        lost = [kind for kind in self._inherited.rules if not result.definition.form(kind)]
+        lost = [kind for kind in self._inherited.rules if not result.definition.has(kind)]
         if failed and lost:
             warnings.append(
-                f"[{self.own.name}] the cell failed before it gave the new kernel its "
+                f"[{self.own.name}] its cell or module failed before it gave the new kernel its "
                 f"{' and '.join(lost)} rule, so the earlier kernel and rules stay. "
-                "Mend the cell and run it again."
+                "Mend it and run it again."
             )
             self.own = None
             return fingerprint(self._inherited, before)
@@ -78,15 +85,14 @@ def succeed(
     """A new definition, with the rules that it takes over from the one before."""
     own = alone.definition
     same_kernel = alone.kernel_digest == before.kernel_digest
-    same_outline = own.schema.outline == before.definition.schema.outline
     rules = dict(own.rules)
     for kind, rule in before.definition.rules.items():
-        if own.form(kind):
+        if own.has(kind):
             continue
         if rule.own:
             if same_kernel and keep_own(rule):
                 rules[kind] = rule
-        elif same_outline and not (kind == "backward" and own.schema.mutates):
+        elif _still_fits(kind, before.definition.schema, own.schema):
             rules[kind] = carried = own.with_rule(kind, rule.function, own=False).rules[kind]
             carried.outdated = rule.outdated or not same_kernel
             carried.warned = rule.warned and same_kernel
@@ -98,3 +104,9 @@ def succeed(
     if len(rules) == len(own.rules):
         return alone
     return fingerprint(replace(own, rules=rules), alone, before)
+
+
+def _still_fits(kind: str, old: Schema, new: Schema) -> bool:
+    if kind == CPP:
+        return old.layout == new.layout
+    return old.outline == new.outline and not (kind == "backward" and new.mutates)

@@ -1,6 +1,9 @@
 """Copies of a revision's code that keep the bindings in its snapshot."""
 
+import contextlib
 import functools
+import sys
+from collections.abc import Iterator
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -113,6 +116,22 @@ class Freezer:
     def _needs_copy(self, function: Any) -> bool:
         state = self._snapshot.functions.get(id(function))
         return state is not None and not origins.source_loader(state.function.__globals__)
+
+
+@contextlib.contextmanager
+def old_classes_by_name(snapshot: Snapshot) -> Iterator[None]:
+    """Let pickle find the snapshot's classes by name. Loading then gives their successors."""
+    classes = [cls for cls, _ in snapshot.classes.values() if cls.__module__ in sys.modules]
+    real = {cls.__module__: sys.modules[cls.__module__] for cls in classes}
+    for name, module in real.items():
+        sys.modules[name] = overlay = ModuleType(name)
+        vars(overlay).update(
+            vars(module), **{c.__qualname__: c for c in classes if c.__module__ == name}
+        )
+    try:
+        yield
+    finally:
+        sys.modules.update(real)
 
 
 @functools.cache

@@ -17,7 +17,8 @@ KEPT_REVISIONS = 20
 class Owner(Protocol):
     """A source, as far as its ops know it."""
 
-    error: errors.LoadError | None
+    @property
+    def error(self) -> Exception | None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,8 @@ class Lineage:
         self.claims: dict[Owner, Claim] = {}
         #: Whether the current kernel is a claim's, and not a cell's.
         self.from_file = False
+        #: The files that its C++ kernel is watched in, unless a source's file attached it.
+        self.followed: Owner | None = None
         self.notice: Notice | None = None
         self.default_holder: _native.Holder | None = None
         self._holders: weakref.WeakSet[_native.Holder] = weakref.WeakSet()
@@ -72,9 +75,13 @@ class Lineage:
     def program_for(
         self, source: Fingerprinted, *candidates: Program | None, number: int | None = None
     ) -> Program:
-        """The first candidate with that fingerprint, or else a new program."""
+        """The first candidate that can run as `source`, or else a new program."""
         for program in candidates:
-            if program and program.source.digest == source.digest:
+            if (
+                program
+                and program.source.digest == source.digest
+                and not program.is_tied_to_own_objects(source)
+            ):
                 return program
         return Program(source, number or self.last_number + 1)
 
@@ -141,5 +148,5 @@ class Lineage:
                 holder.close("its revision ended")
         self._programs.clear()
         self.current, self.history, self.examples, self._bound = None, [], [], []
-        self.from_file, self.notice = False, None
+        self.from_file, self.notice, self.followed = False, None, None
         return ended

@@ -32,6 +32,10 @@ def spell_value(value: Any) -> str:
     return value.__name__ if isinstance(value, type | FunctionType) else f"<{type(value).__name__}>"
 
 
+def is_cell(filename: str) -> bool:
+    return filename.startswith("<ipython") or f"{os.sep}ipykernel_" in filename
+
+
 def locate(snapshot: Snapshot, code: Any, *, with_line: bool = False) -> str:
     """Where a function or class is written: a file's base name and line, or "a cell"."""
     state = _state_of(snapshot, code)
@@ -40,7 +44,7 @@ def locate(snapshot: Snapshot, code: Any, *, with_line: bool = False) -> str:
     filename, lines = snapshot.texts[id(state.code)]
     node = _node(snapshot, code)
     number = node.lineno if node else state.code.co_firstlineno
-    if filename.startswith("<ipython") or f"{os.sep}ipykernel_" in filename:
+    if is_cell(filename):
         place = f"line {number} of its cell" if with_line else "a cell"
     else:
         place = f"{os.path.basename(filename)}:{number}"

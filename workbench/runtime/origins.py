@@ -1,5 +1,6 @@
 """Telling the user's own code, which may be edited, from installed code, which is not."""
 
+import dis
 import functools
 import os
 import site
@@ -63,9 +64,23 @@ def is_users_class(cls: type) -> bool:
     return is_users(vars(module))
 
 
-def importing_module() -> dict[str, Any] | None:
-    """The globals of the innermost module whose body is running on this thread."""
+def importing_frame() -> FrameType | None:
+    """The innermost module whose body is running on this thread."""
     frame: FrameType | None = sys._getframe(1)
     while frame and not (frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")):
         frame = frame.f_back
+    return frame
+
+
+def importing_module() -> dict[str, Any] | None:
+    frame = importing_frame()
     return frame.f_globals if frame else None
+
+
+def has_failed(frame: FrameType) -> bool:
+    """Whether a module's body has ended, and not by reaching its end."""
+    try:
+        frame.clear()
+    except RuntimeError:  # It is still running.
+        return False
+    return not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")

@@ -81,6 +81,7 @@ def loads(
         )
         for kind, function in record["rules"].items():
             definition = definition.with_rule(kind, function, own=True)
+            definition.rules[kind].outdated = kind in record.get("outdated", ())
         revisions.append((fingerprint(definition), record["number"]))
     return revisions
 
@@ -119,6 +120,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             "outputs": definition.options[0],
             "mutates": definition.options[1],
             "rules": {kind: rule.function for kind, rule in definition.rules.items()},
+            "outdated": [kind for kind, rule in definition.rules.items() if rule.outdated],
             # An op before this one may have brought these modules without these attributes.
             "modules": [_Filling(*pair) for pair in self._snapshot.modules.values()],
         }
@@ -146,7 +148,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (state := self._snapshot.functions.get(id(value))) and state.users:
             return self._reduce_function(state)
         if isinstance(value, type) and origins.is_users_class(value):
-            return self._reduce_class(value)
+            make, arguments, *rest = self._by_value(value)
+            # With its tracking id, loading in this process would overwrite the live class.
+            return make, (*arguments[:-2], None, arguments[-1]), *rest
+        if (
+            isinstance(value, FunctionType)
+            and value.__module__ in sys.modules
+            and origins.is_users(vars(sys.modules[value.__module__]))
+        ):
+            return self._by_value(value)
         if type(value) in _CACHED and id(value.__wrapped__) in self._snapshot.functions:
             return load_cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
@@ -175,20 +185,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         made = _moved(state.code, filename), scope, function.__closure__, lines
         return load_function, made, fields, None, None, load_fields
 
-    def _reduce_class(self, cls: type) -> Any:
-        module = ModuleType(cls.__module__)  # Only its name is looked at.
+    def _by_value(self, code: Any) -> Any:
+        module = ModuleType(code.__module__)  # Only its name is looked at.
         with _BY_VALUE_LOCK:
-            listed = cls.__module__ in cloudpickle.list_registry_pickle_by_value()
-            listed |= cls.__module__ not in sys.modules
+            listed = code.__module__ in cloudpickle.list_registry_pickle_by_value()
+            listed |= code.__module__ not in sys.modules
             if not listed:
                 cloudpickle.register_pickle_by_value(module)
             try:
-                make, arguments, *rest = super().reducer_override(cls)
+                return super().reducer_override(code)
             finally:
                 if not listed:
                     cloudpickle.unregister_pickle_by_value(module)
-        # With its tracking id, loading in this process would overwrite the live class's methods.
-        return make, (*arguments[:-2], None, arguments[-1]), *rest
 
 
 class _Filling:

@@ -2,15 +2,20 @@
 
 import dis
 import inspect
+import pickle
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench import _native, errors
 from workbench.errors import CallError, ContractError
 from workbench.runtime import listing
-from workbench.runtime.definition import Definition, Fingerprinted
-from workbench.runtime.freezing import Freezer
+from workbench.runtime.definition import CPP, Definition, Fingerprinted
+from workbench.runtime.digests import digest
+from workbench.runtime.freezing import Freezer, old_classes_by_name
+from workbench.runtime.launches import Declaration, NativeKernel
 from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Ports
@@ -28,6 +33,8 @@ class Program:
         self.name = definition.name
         self.number = number
         self.source = source
+        #: Where its source text comes from, which may be newer by a comment.
+        self.shown = source.snapshot
         #: Whether it runs on the bindings in its snapshot, and not on the live ones.
         self.frozen = False
         #: Set when its op is unregistered. Calls in progress and pullbacks still finish.
@@ -43,6 +50,7 @@ class Program:
         module, qualname = getattr(kernel, "__module__", ""), getattr(kernel, "__qualname__", "")
         self.key = f"{module}:{qualname}:{self.name}"
         self.capabilities = definition.capabilities
+        self.backends = definition.backends
         self.infer_reads = infer.reads if infer else []
         is_method = "infer" in definition.methods and "infer" not in definition.rules
         self.infer_reads_state = is_method and _uses_self(kernel, "infer")
@@ -55,9 +63,28 @@ class Program:
 
     def adopt(self, source: Fingerprinted, *, frozen: bool) -> None:
         """Run on other objects with the same fingerprint. Instances keep their state."""
+        if source is not self.source:
+            self.shown = source.snapshot
         self.source, self.frozen, self._freezer = source, frozen, None
         for instance in list(self._instances):
             instance.execute = None
+
+    def is_tied_to_own_objects(self, other: Fingerprinted) -> bool:
+        """Whether its instances would break on `other`, although the fingerprints are equal.
+
+        They may hold objects of classes that `other` made anew, or have compiled into a table.
+        """
+        instances = [each for each in list(self._instances) if each.state is not None]
+        mine, theirs = self.source.snapshot, other.snapshot
+        if not instances or mine is theirs:
+            return False
+        if "compile" in self.capabilities and mine.containers() - theirs.containers():
+            return True
+        replaced = mine.classes.keys() - theirs.classes.keys()
+        replaced -= set(map(id, self.definition.kernel.__mro__))
+        return bool(replaced) and any(
+            id(code) in replaced for each in instances for code in digest(each.state).code
+        )
 
     def runnable(self, code: Any) -> Any:
         """The kernel or rule as this revision must run it."""
@@ -84,6 +111,27 @@ class Program:
         self._instances.add(instance)
         return instance
 
+    def bind_specs(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_Specs, tuple[Any, ...]]:
+        """The signature of a call whose inputs may be `Spec`s."""
+
+        def hollow(value: Any) -> Any:
+            if not isinstance(value, Spec) or value.size is None:
+                return value
+            return np.ndarray(
+                value.shape, value.dtype, np.empty(1, value.dtype), 0, (0,) * value.ndim
+            )
+
+        inputs, attributes = self.binder.bind(
+            *self.definition.schema.map_inputs(hollow, args, kwargs)
+        )
+        return [[(array.shape, array.dtype) for array in port] for port in inputs], attributes
+
+    def listing(self) -> str:
+        native = self.definition.rules.get(CPP)
+        return listing.listing(self.shown) + (f"\n{native.function.listing}\n" if native else "")
+
     def annotate(self, error: BaseException) -> None:
         note = f"in op {self.name!r}, revision {self.number}"
         if note not in getattr(error, "__notes__", ()):
@@ -101,11 +149,11 @@ class Program:
 class Instance:
     """What a holder holds: a program and, if its kernel is a class, an object of it."""
 
-    __slots__ = ("__weakref__", "_class", "_object", "execute", "program")
+    __slots__ = ("__weakref__", "_class", "execute", "program", "state")
 
     def __init__(self, program: Program, state: Any) -> None:
         self.program = program
-        self._object = state
+        self.state = state
         self._class = program.runnable(program.definition.kernel) if state is not None else None
         #: What the bridge calls, with no frame of ours in between. None until it is looked up.
         self.execute: Callable[..., Any] | None = None
@@ -113,12 +161,12 @@ class Instance:
     @property
     def object(self) -> Any:
         """The user's object, moved to the class that the program now runs."""
-        if self._object is not None:
+        if self.state is not None:
             cls = self.program.runnable(self.program.definition.kernel)
             if cls is not self._class:
-                object.__setattr__(self._object, "__class__", cls)
+                object.__setattr__(self.state, "__class__", cls)
                 self._class = cls
-        return self._object
+        return self.state
 
     def find_execute(self) -> Any:
         program, source = self.program, self.program.source
@@ -136,6 +184,11 @@ class Instance:
     def compile(self, inputs: _Specs, attributes: Sequence[Any]) -> None:
         self._call_rule("compile", _as_specs(inputs), attributes)
 
+    def declare(self, inputs: _Specs, outputs: _Specs, attributes: Sequence[Any]) -> Declaration:
+        definition = self.program.definition
+        kernel: NativeKernel = definition.rules[CPP].function
+        return kernel.declare(definition.schema, _as_specs(inputs), _as_specs(outputs), attributes)
+
     def backward(
         self,
         gradients: Ports[Array | None],
@@ -152,7 +205,11 @@ class Instance:
         )
 
     def serialize(self) -> bytes:
-        data = self.object.serialize()
+        try:
+            data = self.object.serialize()
+        except pickle.PicklingError:
+            with old_classes_by_name(self.program.source.snapshot):
+                data = self.object.serialize()
         if not isinstance(data, bytes | bytearray | memoryview):
             raise ContractError(
                 f"[{self.program.name}] serialize returned {describe(data)}. Return bytes."
@@ -167,7 +224,7 @@ class Instance:
     ) -> Any:
         program, definition = self.program, self.program.definition
         rule = definition.rules.get(kind)
-        if rule is None:
+        if rule is None or rule.form is None:
             method = getattr(self.object, kind)
             return definition.methods[kind].call(method, inputs, attributes, *leading)
         if rule.outdated and not rule.warned:

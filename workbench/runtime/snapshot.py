@@ -126,6 +126,10 @@ class Snapshot:
     def watched_globals(self, namespace: object) -> set[str]:
         return {binding.name for binding in self._watched if binding.place is namespace}
 
+    def containers(self) -> set[int]:
+        """The ids of the lists, dicts and sets that it reaches by name."""
+        return {id(b.value) for b in self.bindings() if isinstance(b.value, list | dict | set)}
+
     def data_digest(self, value: Any) -> str:
         return self._data[id(value)].text
 
@@ -201,7 +205,8 @@ class Snapshot:
         self._facts.append((None, f"function {usage.digest}"))
 
         def taken_from(name: str) -> set[str] | None:
-            return None if name in usage.used_whole else usage.attributes
+            whole = name in usage.used_whole or "__dict__" in usage.attributes
+            return None if whole else usage.attributes
 
         for name, cell, value in zip(code.co_freevars, cells, state.cells, strict=True):
             if name in usage.assigns_cells:
@@ -228,7 +233,7 @@ class Snapshot:
     def _visit_imports(self, state: FunctionState, usage: Usage) -> None:
         namespace = state.function.__globals__
         loader = origins.source_loader(namespace)
-        for statement in usage.imports:
+        for statement, variable in usage.imports.items():
             try:
                 module = (
                     loader.import_local(statement) if loader else _imported(statement, namespace)
@@ -241,8 +246,8 @@ class Snapshot:
                 state.imports[statement] = module
                 name, taken, _ = statement
                 named = {*usage.attributes, *name.split(".")}
-                by_text = not taken and not {"getattr", "vars"}.isdisjoint(usage.reads)
-                self._module_token(module, None if by_text else named)
+                whole = not taken and variable in usage.used_whole
+                self._module_token(module, None if whole else named)
 
     def _visit_class(self, cls: type) -> None:
         members = {

@@ -7,6 +7,7 @@ one list for each declared input or output.
 
 import enum
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,6 +96,15 @@ class Schema:
         """The parameters' names and kinds: all that a rule needs to keep fitting."""
         return [(p.name, p.arity) for p in self.inputs], {p.name for p in self.attributes}
 
+    @property
+    def layout(self) -> object:
+        """Their order and the outputs too, which a C++ kernel goes by."""
+        return (
+            [(p.name, getattr(p, "mutated", None)) for p in self.parameters],
+            self.outline,
+            [p.arity for p in self.outputs],
+        )
+
     def spell_call(self) -> str:
         """The signature without annotations or defaults."""
         bare = [
@@ -107,20 +117,29 @@ class Schema:
         values = [output.nest(port) for output, port in zip(self.outputs, ports, strict=True)]
         return self.make_tuple(values) if self.make_tuple else values[0] if values else None
 
-    def arguments(
-        self, inputs: Ports[Any], attributes: Sequence[Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """The `args` and `kwargs` that bind to these values."""
-        ports, values = iter(inputs), iter(attributes)
-        args: list[Any] = []
-        kwargs: dict[str, Any] = {}
-        for p in self.parameters:
-            value = p.nest(next(ports)) if isinstance(p, Input) else next(values)
-            if p.passing is inspect.Parameter.KEYWORD_ONLY:
-                kwargs[p.name] = value
-            else:
-                args += value if p.passing is inspect.Parameter.VAR_POSITIONAL else [value]
-        return args, kwargs
+    def map_inputs(
+        self, function: Callable[[Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A call's arguments, with `function` applied to each one that stands for an array."""
+
+        def apply(p: Input | Attribute | None, value: Any) -> Any:
+            if not isinstance(p, Input):
+                return value
+            is_list = p.arity is Arity.DYNAMIC and p.passing is not inspect.Parameter.VAR_POSITIONAL
+            return (
+                list(map(function, value))
+                if is_list and isinstance(value, list | tuple)
+                else function(value)
+            )
+
+        positional = [p for p in self.parameters if p.passing < inspect.Parameter.KEYWORD_ONLY]
+        taking = itertools.chain(
+            positional, itertools.repeat(positional[-1] if positional else None)
+        )
+        by_name = {p.name: p for p in self.parameters}
+        return tuple(map(apply, taking, args)), {
+            k: apply(by_name.get(k), v) for k, v in kwargs.items()
+        }
 
     def refuse_call(self, positional: int, keywords: tuple[str, ...]) -> NoReturn:
         names = self.signature.parameters

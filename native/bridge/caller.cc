@@ -1,0 +1,53 @@
+#include "bridge/caller.h"
+
+#include "bridge/arrays.h"
+#include "bridge/numpy_api.h"
+
+namespace wb::bridge {
+
+// Signals can be seen only with the GIL, so native work takes it this seldom.
+constexpr std::chrono::milliseconds kPollInterval{50};
+
+void PythonCaller::Suspend() {
+  if (suspended_) return;
+  suspended_ = PyEval_SaveThread();
+  next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+}
+
+void PythonCaller::TakeGil() {
+  ParkOnExit([&] { PyEval_RestoreThread(std::exchange(suspended_, nullptr)); });
+  ReleaseQueued();
+}
+
+void PythonCaller::Poll() {
+  const bool was_suspended = suspended_;
+  if (was_suspended && std::chrono::steady_clock::now() < next_poll_) return;
+  Resume();
+  if (ParkOnExit(PyErr_CheckSignals) < 0) PythonError::Throw();
+  if (was_suspended) Suspend();
+}
+
+void PythonCaller::Share(Tensor& tensor) {
+  if (!Object(tensor.owner)) GiveToPython(tensor);
+}
+
+Tensor PythonCaller::Retain(Tensor& tensor) {
+  Share(tensor);
+  Tensor retained = tensor.Borrowed();
+  retained.owner = Own(py::reinterpret_borrow<py::object>(Object(tensor.owner)));
+  return retained;
+}
+
+Tensor PythonCaller::Gather(const Tensor& tensor) {
+  const Gil gil;
+  PyArrayObject* array = AsArray(Object(tensor.owner));
+  return OwningTensor(Checked(ParkOnExit([&] { return PyArray_NewCopy(array, NPY_CORDER); })));
+}
+
+void PythonCaller::Scatter(const Tensor& copy, const Tensor& original) {
+  const Gil gil;
+  PyArrayObject *from = AsArray(Object(copy.owner)), *to = AsArray(Object(original.owner));
+  if (ParkOnExit([&] { return PyArray_CopyInto(to, from); }) < 0) PythonError::Throw();
+}
+
+}  // namespace wb::bridge

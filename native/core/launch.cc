@@ -1,0 +1,99 @@
+#include "core/launch.h"
+
+#include "core/error.h"
+#include "core/pool.h"
+
+namespace wb {
+namespace {
+
+using Addresses = SmallVector<uint64_t, 8>;
+
+uint64_t Address(const void* data) { return reinterpret_cast<uintptr_t>(data); }
+
+void RunBlock(const std::string& op, const Launch& launch, const uint64_t* slots, uint32_t block) {
+  int status = 0;
+  try {
+    status = launch.entry(slots, block, launch.blocks);
+  } catch (const std::exception& error) {
+    Fail(Fault::kKernel, op, "its C++ kernel threw an exception: ", error.what());
+  } catch (...) {
+    Fail(Fault::kKernel, op, "its C++ kernel threw something that is not a std::exception.");
+  }
+  if (status != 0) {
+    Fail(Fault::kKernel, op, "its C++ kernel (", launch.name, ") failed with status ", status,
+         " in block ", block, " of ", launch.blocks, ". Only 0 means success.");
+  }
+}
+
+}  // namespace
+
+void Launches::Validate(const std::string& op, const Call& call) const {
+  const size_t inputs = call.inputs.values.size();
+  const size_t counts[] = {SIZE_MAX, inputs, outputs.values.size(), workspaces.size()};
+  for (const Launch& launch : launches) {
+    bool valid = launch.entry && launch.blocks > 0;
+    for (const auto& [kind, value] : launch.slots) {
+      valid &= kind == Launch::Slot::kScalar || value < counts[kind];
+    }
+    if (!valid) {
+      Fail(Fault::kContract, op, "launch '", launch.name,
+           "' has no entry, no blocks, or a slot for something that the call lacks.");
+    }
+  }
+  bool valid = aliases.size() == outputs.values.size();
+  for (size_t i = 0; valid && i < aliases.size(); ++i) {
+    valid = aliases[i] == kFresh || (static_cast<size_t>(aliases[i]) < inputs &&
+                                     outputs.values[i].Admits(call.inputs.values[aliases[i]]));
+  }
+  if (!valid)
+    Fail(Fault::kContract, op, "infer gave an output that differs from the input that it is.");
+}
+
+void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& results,
+                      Caller& caller) const {
+  Addresses addresses[4];
+  std::vector<Tensor> scratch;
+  std::vector<std::pair<size_t, const Tensor*>> write_backs;
+
+  const Tensor* input = call.inputs.values.begin();
+  for (size_t port = 0; port < schema.inputs.size(); ++port) {
+    for (const Tensor* end = input + call.inputs.counts[port]; input != end; ++input) {
+      if (!input->contiguous && schema.inputs[port].mutated)
+        write_backs.emplace_back(scratch.size(), input);
+      const Tensor& dense =
+          input->contiguous ? *input : scratch.emplace_back(caller.Gather(*input));
+      addresses[Launch::Slot::kInput].push_back(Address(dense.data));
+    }
+  }
+  caller.Suspend();
+  results.counts = outputs.counts;
+  for (size_t i = 0; i < aliases.size(); ++i) {
+    const bool fresh = aliases[i] == kFresh;
+    results.values.push_back(fresh ? Tensor::Allocate(outputs.values[i])
+                                   : call.inputs.values[aliases[i]].Borrowed());
+    addresses[Launch::Slot::kOutput].push_back(fresh ? Address(results.values[i].data)
+                                                     : addresses[Launch::Slot::kInput][aliases[i]]);
+  }
+  for (const size_t size : workspaces) {
+    const Spec bytes{DType::Intern("uint8", 1), {static_cast<int64_t>(size)}};
+    addresses[Launch::Slot::kWorkspace].push_back(
+        Address(scratch.emplace_back(Tensor::Allocate(bytes)).data));
+  }
+
+  for (const Launch& launch : launches) {
+    SmallVector<uint64_t, 32> slots;
+    for (const auto& [kind, value] : launch.slots) {
+      slots.push_back(kind == Launch::Slot::kScalar ? value : addresses[kind][value]);
+    }
+    if (launch.blocks == 1) {
+      RunBlock(schema.op, launch, slots.begin(), 0);
+    } else {
+      RunBlocks(
+          launch.blocks, [&](uint32_t block) { RunBlock(schema.op, launch, slots.begin(), block); },
+          [&] { caller.Poll(); });
+    }
+  }
+  for (const auto& [copy, original] : write_backs) caller.Scatter(scratch[copy], *original);
+}
+
+}  // namespace wb

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/caller.h"
+#include "core/schema.h"
+
+namespace wb {
+
+/// One run of a native function, over some number of blocks.
+struct Launch {
+  using Entry = int (*)(const uint64_t* slots, uint32_t block, uint32_t block_count);
+
+  struct Slot {
+    enum Kind { kScalar, kInput, kOutput, kWorkspace } kind;
+    uint64_t value;  ///< The scalar, or else an index among the flattened tensors or workspaces.
+  };
+
+  std::string name;
+  Entry entry;
+  uint32_t blocks;
+  std::vector<Slot> slots;
+};
+
+/// All that an op does for one signature. It holds no address, so it can be replayed.
+struct Launches {
+  static constexpr int kFresh = -1;
+
+  std::vector<Launch> launches;
+  std::vector<size_t> workspaces;  ///< Their sizes in bytes.
+  Ports<Spec> outputs;
+  std::vector<int> aliases;  ///< For each output, the input that it is, or kFresh.
+
+  /// Throws Fault::kContract for a slot or an alias that `call` has nothing for.
+  void Validate(const std::string& op, const Call& call) const;
+
+  /// Allocates the outputs and runs the launches in order. An alias borrows from its input.
+  void Replay(const Schema& schema, const Call& call, Ports<Tensor>& results, Caller& caller) const;
+};
+
+}  // namespace wb

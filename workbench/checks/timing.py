@@ -1,0 +1,93 @@
+"""Timing an op's backends and revisions on one call."""
+
+import math
+import timeit as stopwatch
+from typing import Any, NamedTuple
+
+from workbench.errors import CallError
+from workbench.live import text
+from workbench.live.op import Op
+from workbench.live.revision import Revision
+from workbench.runtime.examples import Example
+from workbench.runtime.program import Program
+from workbench.schema.arrays import describe
+
+_REVISIONS = 5
+_ROUNDS = 5
+_SECONDS_PER_ROUND = 0.01
+
+
+class Timing(NamedTuple):
+    revision: int
+    backend: str
+    #: For one call. NaN if it raised.
+    seconds: float
+    error: str
+
+
+class Timings(list[Timing]):
+    def __repr__(self) -> str:
+        def cells(row: Timing) -> tuple[str, str]:
+            if row.error:
+                return "-", row.error
+            scale, unit = next(
+                p for p in ((1, "s"), (1e-3, "ms"), (0, "us")) if row.seconds >= p[0]
+            )
+            return (
+                f"{row.seconds / (scale or 1e-6):.3g} {unit}",
+                f"{row.seconds / self[0].seconds:.3g}x",
+            )
+
+        rows = [(row.revision, row.backend, *cells(row)) for row in self]
+        return text.table(("revision", "backend", "per call", "relative"), rows)
+
+
+def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Timings:
+    """Time each backend of the current revision, and of the four latest others.
+
+    Each gets a holder and copies of the arguments of its own, and a call that is not timed.
+
+    Parameters
+    ----------
+    op : Op
+    args : tuple, optional
+        The inputs. By default, the call is the op's latest example.
+    attrs : dict, optional
+
+    Returns
+    -------
+    list
+        Rows of `revision`, `backend`, `seconds` and `error`. The first is what a plain call runs.
+    """
+    if not isinstance(op, Op):
+        raise CallError(f"timeit got {describe(op)}. Give it an op.")
+    current = op._program()
+    if args is not None:
+        example = Example(tuple(args) if isinstance(args, list | tuple) else (args,), {})
+    elif op._lineage.examples:
+        example = op._lineage.examples[-1].example
+    else:
+        raise CallError(f"[{op.name}] has no example to time. Pass args, or add op.example(...).")
+    others = [program for program in reversed(op._lineage.history) if program is not current]
+    timings = Timings()
+    for program in [current, *others][:_REVISIONS]:
+        for backend in program.backends:
+            try:
+                seconds, problem = _time(op, program, backend, example, attrs or {}), ""
+            except Exception as error:
+                if not timings:
+                    raise
+                seconds, problem = math.nan, f"{type(error).__name__}: {error}".partition("\n")[0]
+            timings.append(Timing(program.number, backend, seconds, problem))
+    return timings
+
+
+def _time(op: Op, program: Program, backend: str, example: Example, attrs: dict[str, Any]) -> float:
+    call = Revision(op._lineage, program)
+    call._backend = backend
+    args, kwargs = example.arguments()
+    kwargs |= attrs
+    timer = stopwatch.Timer(lambda: call(*args, **kwargs))
+    timer.timeit(1)
+    number = max(1, int(_SECONDS_PER_ROUND / max(timer.timeit(1), 1e-7)))
+    return min(timer.repeat(_ROUNDS, number)) / number

@@ -1,0 +1,14 @@
+"""IPython magics."""
+
+from workbench.errors import CallError
+from workbench.live.workbench import current
+
+
+def kernel(line: str, cell: str) -> None:
+    """%%kernel NAME: give the op of that name the cell's text as its C++ kernel."""
+    from workbench.live import native
+
+    if not line.strip():
+        raise CallError("%%kernel needs the name of an op, as in: %%kernel softsign")
+    # The blank line stands for the magic's own, so that the compiler counts as the cell does.
+    native.attach_text(current().registry[line.strip()], "\n" + cell, "cell")

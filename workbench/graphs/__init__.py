@@ -1,0 +1,1 @@
+"""Graphs of op calls: tracing them, running them natively, and their gradients."""

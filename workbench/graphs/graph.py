@@ -1,0 +1,185 @@
+"""A traced function, run natively."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, Self
+
+from workbench import _native
+from workbench.errors import CallError, StaleError
+from workbench.graphs.gradients import GraphPullback, Tape
+from workbench.graphs.plans import Place, Plan
+from workbench.graphs.tracing import Trace
+from workbench.graphs.values import Number, map_leaves, match_leaves, spell
+from workbench.live import text
+from workbench.runtime import listing
+from workbench.runtime.locks import Lock
+from workbench.schema import arrays
+from workbench.schema.dtypes import Array
+from workbench.schema.spec import Spec
+
+
+def trace(fn: Callable[..., Any], /, *arrays_or_specs: Any) -> "Graph":
+    """Record the op and holder calls that `fn` makes, as a graph that runs natively.
+
+    Each node is inferred and compiled as it is recorded, so a shape error is raised now.
+
+    Parameters
+    ----------
+    fn : callable
+        It may only pass its arguments to ops, and look at their shapes and dtypes.
+    *arrays_or_specs
+        Arrays or `wb.Spec`s, or lists, tuples and dicts of them, or None.
+    """
+    if not callable(fn):
+        raise CallError(f"trace got {arrays.describe(fn)}. Give it a function that calls ops.")
+    return Graph(fn, arrays_or_specs)
+
+
+class Graph(text.Suggesting):
+    """Op calls in program order, made by `wb.trace`. It follows edits and new input shapes."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._function = function
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._lock = Lock()
+        self._plan: Plan | None = None
+        counter = itertools.count()
+        self._layout = tuple(map_leaves(lambda _: Place(next(counter)), a) for a in arguments)
+        self._flat = all(type(part) is Place for part in self._layout)
+        leaves = match_leaves(self._layout, arguments)
+        given = [
+            a if isinstance(a, Spec) else self._input(i, a, False) for i, a in enumerate(leaves)
+        ]
+        self._retrace([Spec(each.shape, each.dtype) for each in given])
+
+    def __call__(self, /, *arrays: Any) -> Any:
+        """Run it. The arguments are laid out as those that it was traced with."""
+        if _native.is_recording():  # Inside another trace, its calls become that one's nodes.
+            return self._function(*arrays)
+        plan, _, results = self._run(arrays, tape=False)
+        return plan.nest(results)
+
+    def vjp(self, /, *arrays: Any) -> tuple[Any, GraphPullback]:
+        """Run it, and also return a function from the results' gradients to the arguments'.
+
+        Raises
+        ------
+        UnsupportedError
+            Naming a node on the gradient's way that has no backward rule.
+        """
+        plan, tape, results = self._run(arrays, tape=True)
+        assert tape is not None
+        return plan.nest(results), GraphPullback(tape, self._layout, results)
+
+    def close(self) -> None:
+        """Close the holders that it made. Runs in progress finish."""
+        plan, self._plan = self._plan, None
+        for holder in plan.trace.holders if plan else ():
+            holder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open_plan(self) -> Plan:
+        if self._plan is None:
+            raise StaleError(f"The graph of {self._name} is closed. Trace it again.")
+        return self._plan
+
+    def _run(
+        self, arguments: tuple[Any, ...], *, tape: bool
+    ) -> tuple[Plan, Tape | None, list[Any]]:
+        plan = self._open_plan()
+        inputs = self._inputs(plan, arguments)
+        if plan.native.pending:
+            for node in plan.trace.nodes:
+                node.holder._route()
+        while True:
+            specs = plan.trace.specs
+            if plan.trace.reads_specs:
+                specs = [Spec(array.shape, array.dtype) for array in inputs]
+            observer = Tape(plan, inputs) if tape else None
+            if (
+                specs == plan.trace.specs
+                and (results := plan.execute(inputs, observer)) is not None
+            ):
+                return plan, observer, results
+            with self._lock:
+                plan = self._renew([Spec(array.shape, array.dtype) for array in inputs])
+
+    def _inputs(self, plan: Plan, arguments: tuple[Any, ...]) -> list[Array]:
+        try:
+            flat = self._flat and len(arguments) == len(self._layout)
+            leaves = arguments if flat else list(match_leaves(self._layout, arguments))
+        except ValueError as error:
+            raise CallError(f"The graph of {self._name} got {error}.") from None
+        return [self._input(i, leaf, i in plan.mutated) for i, leaf in enumerate(leaves)]
+
+    def _input(self, index: int, value: Any, mutated: bool) -> Array:
+        try:
+            return arrays.as_writable_array(value) if mutated else arrays.as_array(value)
+        except TypeError as error:
+            raise CallError(
+                f"Input {index} of the graph of {self._name} cannot be used: {error}."
+            ) from None
+
+    def _renew(self, specs: list[Spec]) -> Plan:
+        """Make the plan for the current revisions. Their caches spare what has not changed."""
+        trace = self._open_plan().trace
+        if trace.reads_specs:
+            return self._retrace(specs)
+        for value, spec in zip(trace.inputs, specs, strict=True):
+            value._spec = spec
+        bindings = []
+        for node in trace.nodes:
+            with node.blaming():
+                bindings.append(node.bind(trace))
+        self._plan = Plan(trace, bindings)
+        return self._plan
+
+    def _retrace(self, specs: list[Spec]) -> Plan:
+        spare = self._plan.trace.holders if self._plan else []
+        trace = Trace(self._layout, specs, spare)
+        try:
+            trace.run(self._function)
+            self._plan = Plan(trace, trace.bindings)
+        finally:
+            kept = set(self._plan.trace.holders if self._plan else ())
+            for holder in {*spare, *trace.holders} - kept:
+                holder.close()
+        return self._plan
+
+    def __repr__(self) -> str:
+        plan = self._plan
+        if plan is None:
+            return f"graph {self._name} (closed)"
+        first = len(plan.trace.inputs) + len(plan.trace.scratch)
+
+        def name(value: Any) -> str:
+            if isinstance(value, Number):
+                return repr(value.value)
+            is_constant = 0 <= value - first < len(plan.constants)
+            return (
+                listing.spell_value(plan.constants[value - first]) if is_constant else f"%{value}"
+            )
+
+        rows = [(name(i), "input", spell(plan.specs[i])) for i in range(len(plan.trace.inputs))]
+        for binding in plan.bindings:
+            schema = binding.program.definition.schema
+            operands = [name(value) for port in binding.inputs for value in port]
+            operands += [
+                f"{a.name}={listing.spell_value(v)}"
+                for a, v in zip(schema.attributes, binding.attributes, strict=True)
+                if v is not a.default
+            ]
+            outputs = [value for port in binding.outputs for value in port]
+            specs = ", ".join(spell(plan.specs[value]) for value in outputs)
+            rows.append(
+                (", ".join(map(name, outputs)), f"{schema.name}({', '.join(operands)})", specs)
+            )
+        rows = rows if len(rows) <= 40 else [*rows[:30], ("...", "", ""), *rows[-9:]]
+        returned = ", ".join(map(name, plan.results)) or "nothing"
+        title = f"graph {self._name}, {text.count(len(plan.bindings), 'node')}, returns {returned}"
+        return f"{title}\n{text.table(('value', 'from', 'is'), rows)}"

@@ -1,0 +1,1 @@
+"""Building C++ kernels, and declaring their launches."""

@@ -1,0 +1,237 @@
+"""A C++ kernel: built for each combination of dtypes, and declared as launches."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench import _native
+from workbench.errors import BuildError, CallError, ContractError, UnsupportedError
+from workbench.kernels import compiler, slots, sources
+from workbench.kernels.parameters import Parameter, Prototype, read_prototype
+from workbench.kernels.sources import CppSource
+from workbench.runtime.launches import FRESH, Declaration, Launch, Slot, SlotKind, load_binary
+from workbench.schema.arrays import describe
+from workbench.schema.schema import Arity, Port, Ports, Schema
+from workbench.schema.spec import Spec
+
+_TYPES = {
+    **{f"{u}int{bits}": f"{u}int{bits}_t" for u in ("", "u") for bits in (8, 16, 32, 64)},
+    "bool": "bool",
+    "float16": "wb::float16",
+    "bfloat16": "wb::bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "std::complex<float>",
+    "complex128": "std::complex<double>",
+}
+_DTYPES = {re.sub(r"\w+::", "", cpp): name for name, cpp in _TYPES.items()} | {"int": "int32"}
+# A template computes these in float, where every expression means what it does for float32.
+_WIDENED = ("float16", "bfloat16")
+# Included only when the source mentions them, since each costs a good part of a build.
+_HEADERS = {
+    "algorithm": "min|max|clamp|sort|copy|fill|max_element|min_element",
+    "complex": "complex",
+    "limits": "numeric_limits",
+    "optional": "optional",
+    "stdexcept": "runtime_error|logic_error|invalid_argument|domain_error|out_of_range",
+    "string": "string|to_string",
+    "string_view": "string_view",
+    "vector": "vector",
+}
+_ENTRY = 'extern "C" int {}(const uint64_t* slots, uint32_t block, uint32_t count)'
+_CONVERSIONS = "\n".join(
+    f"""{_ENTRY.format(name)} {{
+      for (uint64_t i = 0; i < slots[2]; ++i) (({to}*)slots[1])[i] = ((const {of}*)slots[0])[i];
+      return 0;
+    }}"""
+    for half in _WIDENED
+    for name, of, to in [
+        (f"from_{half}", _TYPES[half], "float"),
+        (f"to_{half}", "float", _TYPES[half]),
+    ]
+)
+
+
+def build_kernel(source: str) -> bytes:
+    """Compile C++ into a binary that launches can name, or fetch it from the cache.
+
+    Parameters
+    ----------
+    source : str
+        Its entries are `extern "C" int name(const uint64_t* slots, uint32_t block,
+        uint32_t block_count)`, and return 0 for success.
+
+    Raises
+    ------
+    BuildError
+    """
+    if not isinstance(source, str):
+        raise BuildError(f"build_kernel got {describe(source)}. Give it C++ source text.")
+    return compiler.build(sources.from_text(source, "source"), "#include <cstdint>")
+
+
+@functools.cache
+def _conversions() -> bytes:
+    return compiler.build(CppSource((("conversions", _CONVERSIONS),)), "#include <wb/kernel.h>")
+
+
+class CppKernel:
+    def __init__(self, source: CppSource, recipe: str | None = None) -> None:
+        self.source = source
+        #: It is in the op's fingerprint, so that the same text with other flags is an edit.
+        self._recipe = compiler.recipe(source)[1] if recipe is None else recipe
+        self._binaries: dict[tuple[str, ...], bytes] = {}
+
+    def __reduce__(self) -> Any:
+        return load_cpp, (self.source.files, self._recipe)
+
+    @property
+    def listing(self) -> str:
+        return "\n\n".join(f"// {name}\n{text.strip()}" for name, text in self.source.files)
+
+    def build_for_float32(self, schema: Schema) -> None:
+        self._binary(schema, read_prototype(self.source.text, schema), {})
+
+    def declare(
+        self, schema: Schema, inputs: Ports[Spec], outputs: Ports[Spec], attributes: Sequence[Any]
+    ) -> Declaration:
+        prototype = read_prototype(self.source.text, schema)
+        call = _Call(schema, prototype)
+        arguments = call.arrays(SlotKind.INPUT, schema.inputs, prototype.inputs, inputs)
+        aliases = [FRESH] * sum(map(len, outputs))
+        if prototype.outputs:
+            arguments += call.arrays(SlotKind.OUTPUT, schema.outputs, prototype.outputs, outputs)
+        else:
+            aliases = _aliases(schema, inputs, len(aliases))
+        for declared, parameter, value in zip(
+            schema.attributes, prototype.attributes, attributes, strict=True
+        ):
+            try:
+                arguments += slots.attribute(value)
+            except TypeError:
+                raise CallError(
+                    f"[{schema.name}] attribute {declared.name!r} is {describe(value)}, which a "
+                    "C++ kernel cannot take. Pass a number, a string, an array or a list."
+                ) from None
+            if parameter.access and isinstance(value, np.ndarray):
+                call.bind(parameter, declared.name, value.dtype.name)
+        # More blocks than threads even out the load, and give Ctrl-C somewhere to land.
+        blocks = 4 * _native.thread_count() if prototype.has_block else 1
+        launch = Launch(self._binary(schema, prototype, call.types), "wb_kernel", blocks, arguments)
+        return Declaration([*call.before, launch, *call.after], call.workspaces, aliases)
+
+    def _binary(self, schema: Schema, prototype: Prototype, dtypes: dict[str, str]) -> bytes:
+        wanted = list(prototype.template)
+        while wanted and prototype.template[wanted[-1]] and wanted[-1] not in dtypes:
+            wanted.pop()
+        types = tuple(_TYPES[dtypes.get(name, "float32")] for name in wanted)
+        if types not in self._binaries:
+            kernel = f"kernel<{', '.join(types)}>" if prototype.template else "kernel"
+            body = f"return wb::detail::Run(&{kernel}, slots, block, count);"
+            entry = f"{_ENTRY.format('wb_kernel')} {{ {body} }}"
+            text = "\n".join([kernel, *(text for _, text in self.source.files)])
+            used = [
+                name for name, words in _HEADERS.items() if re.search(rf"std::({words})\b", text)
+            ]
+            includes = "\n".join(f"#include <{name}>" for name in ["wb/kernel.h", *used])
+            try:
+                binary = compiler.build(self.source, includes, entry)
+            except BuildError as error:
+                raise BuildError(f"[{schema.name}] {kernel} could not be built.\n{error}") from None
+            load_binary(binary)
+            self._binaries[types] = binary
+        return self._binaries[types]
+
+
+def load_cpp(files: tuple[tuple[str, str], ...], recipe: str) -> CppKernel:
+    """Stored pickles name this function, so it cannot move."""
+    return CppKernel(CppSource(files), recipe)
+
+
+class _Call:
+    """Works out the template's arguments, and the launches on either side of the kernel's."""
+
+    def __init__(self, schema: Schema, prototype: Prototype) -> None:
+        self._op, self._template = schema.name, prototype.template
+        #: The dtype of each template parameter, and the array that decided it.
+        self.types: dict[str, str] = {}
+        self._deciders: dict[str, tuple[str, str]] = {}
+        self.before: list[Launch] = []
+        self.after: list[Launch] = []
+        self.workspaces: list[int] = []
+
+    def arrays(
+        self, kind: SlotKind, ports: Sequence[Port], parameters: list[Parameter], specs: Ports[Spec]
+    ) -> list[Slot]:
+        addresses: Iterator[Slot] = (Slot(kind, index) for index in itertools.count())
+        written = []
+        for port, parameter, values in zip(ports, parameters, specs, strict=True):
+            each = [
+                self._array(parameter, port.label(i), spec, next(addresses))
+                for i, spec in enumerate(values)
+            ]
+            written += (
+                slots.sequence(each)
+                if port.arity is Arity.DYNAMIC
+                else each[0]
+                if each
+                else slots.absent()
+            )
+        return written
+
+    def _array(self, parameter: Parameter, label: str, spec: Spec, address: Slot) -> list[Slot]:
+        dtype = spec.dtype.name
+        self.bind(parameter, label, dtype)
+        if dtype not in _WIDENED or parameter.element not in self._template:
+            return slots.array(spec, address)
+        self.types[parameter.element] = "float32"
+        wide, size = (
+            Slot(SlotKind.WORKSPACE, len(self.workspaces)),
+            slots.scalars(math.prod(spec.shape)),
+        )
+        self.workspaces.append(4 * math.prod(spec.shape))
+        if address.kind is SlotKind.INPUT:
+            self.before.append(Launch(_conversions(), f"from_{dtype}", 1, [address, wide, *size]))
+        if parameter.access == "Out":
+            self.after.append(Launch(_conversions(), f"to_{dtype}", 1, [wide, address, *size]))
+        return slots.array(spec.replace(dtype=np.float32), wide)
+
+    def bind(self, parameter: Parameter, label: str, dtype: str) -> None:
+        element = parameter.element
+        remedy = 'Cast the input, or call op.on("python").'
+        if dtype not in _TYPES:
+            raise UnsupportedError(
+                f"[{self._op}] {label!r} is {dtype}, which C++ kernels lack. {remedy}"
+            )
+        if element in self._template:
+            first, decided = self._deciders.setdefault(element, (label, dtype))
+            self.types.setdefault(element, dtype)
+            if decided != dtype:
+                raise CallError(
+                    f"[{self._op}] {first!r} is {decided} and {label!r} is {dtype}, but its C++ "
+                    f"kernel has one type, {element}, for both. Give it another, or cast one."
+                )
+        elif _DTYPES.get(re.sub(r"\w+::|\s", "", element), dtype) != dtype:
+            raise CallError(
+                f"[{self._op}] {label!r} is {dtype}, but its C++ parameter is "
+                f"`{parameter.text}`. {remedy}"
+            )
+
+
+def _aliases(schema: Schema, inputs: Ports[Spec], outputs: int) -> list[int]:
+    """A kernel with no output parameters returns its mutated inputs, in order."""
+    mutated = [
+        port.mutated for port, specs in zip(schema.inputs, inputs, strict=True) for _ in specs
+    ]
+    aliases = [index for index, is_mutated in enumerate(mutated) if is_mutated][:outputs]
+    if len(aliases) < outputs:
+        raise ContractError(
+            f"[{schema.name}] infer gave {outputs} outputs, but the C++ kernel has no parameter "
+            "for them. Add a wb::Out for each."
+        )
+    return aliases

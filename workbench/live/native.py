@@ -1,0 +1,112 @@
+"""An op's C++ kernel: attaching it, following its file, and looking at its launches."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import BuildError, CallError, UnsupportedError
+from workbench.kernels import sources
+from workbench.kernels.cpp import CppKernel
+from workbench.live import text
+from workbench.loading.disk import Disk
+from workbench.loading.followed import FollowedFiles
+from workbench.loading.modules import Unit
+from workbench.runtime import origins
+from workbench.runtime.definition import CPP, fingerprint
+from workbench.runtime.launches import Launch
+from workbench.runtime.program import Program
+from workbench.schema.arrays import describe
+
+if TYPE_CHECKING:
+    from workbench.live.op import Op
+
+
+class Launches(list[Launch]):
+    def __repr__(self) -> str:
+        rows = [(each.entry, each.blocks, " ".join(map(repr, each.slots))) for each in self]
+        return text.table(("entry", "blocks", "slots"), rows)
+
+
+def attach(op: "Op", given: object) -> None:
+    if isinstance(given, str) and re.search(r"[\n{;]", given):
+        return attach_text(op, given, "source")
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        raise BuildError(f"[{op.name}] cpp got {describe(given)}. Give it C++ source, or a path.")
+    module = origins.importing_module() or {}
+    path = os.path.expanduser(given)
+    beside = os.path.join(os.path.dirname(module.get("__file__") or ""), path)
+    path = os.path.abspath(beside if os.path.exists(beside) else path)
+    if isinstance(module.get("__loader__"), Unit):
+        _attach(op, sources.from_path(path, _reader(module["__loader__"])))
+        return None
+
+    seen = Disk()
+    kernel = _attach(op, sources.from_path(path, _reader(seen)))
+
+    def remake(disk: Disk) -> None:
+        nonlocal kernel
+        kernel = _attach(op, sources.from_path(path, _reader(disk)), again=True)
+
+    def wanted() -> bool:
+        definition = op._catalog.newest(op._lineage)
+        rule = definition.rules.get(CPP) if definition else None
+        return op._lineage.rolled_back or (
+            rule is not None and rule.function.source == kernel.source
+        )
+
+    op._bench._follower.follow(op.name, FollowedFiles(seen, remake, wanted))
+    return None
+
+
+def attach_text(op: "Op", source: str, name: str) -> None:
+    module = origins.importing_module() or {}
+    loader = module.get("__loader__")
+    if isinstance(loader, Unit):
+        path, read = os.path.join(os.path.dirname(loader.run.path), name), _reader(loader)
+    else:
+        path, read = name, sources.read_file
+    _attach(op, sources.from_text(source, path, read))
+    if op._lineage.followed and not isinstance(loader, Unit):
+        op._bench._follower.follow(op.name, None)
+
+
+def _reader(files: Disk | Unit) -> sources.Reader:
+    return lambda path: data if isinstance(data := files.read(path), bytes) else None
+
+
+def _attach(op: "Op", source: sources.CppSource, *, again: bool = False) -> CppKernel:
+    """Build first, so that a failure leaves the op as it was."""
+    catalog, lineage = op._catalog, op._lineage
+    kernel = CppKernel(source)
+    definition = catalog.definition(lineage).with_rule(CPP, kernel, own=False)
+    if "infer" not in definition.capabilities:
+        raise UnsupportedError(
+            f"[{op.name}] has no infer rule, which a C++ kernel needs because its outputs are "
+            "allocated before it runs. Attach one with @op.infer first."
+        )
+    earlier = lineage.current.source if lineage.current else None
+    trial, built = Program(fingerprint(definition, earlier), lineage.last_number + 1), False
+    for example in catalog.examples(lineage):
+        try:
+            built = bool(declared(op, trial, *example.arguments()))
+        except CallError:
+            continue  # It is from an older signature, or the kernel is for other dtypes.
+    if not built:
+        kernel.build_for_float32(definition.schema)
+    if again:
+        catalog.replace_rule(lineage, CPP, kernel)
+    else:
+        catalog.attach(lineage, CPP, kernel)
+    return kernel
+
+
+def declared(op: "Op", program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launches:
+    if "launch" not in program.capabilities:
+        raise UnsupportedError(
+            f"[{op.name}] declares no launches. Add a C++ kernel with op.cpp or %%kernel."
+        )
+    inputs, attributes = program.bind_specs(args, kwargs)
+    holder = op._lineage.open_holder({}, program, listed=False)
+    backend = next(name for name, launches in program.backends.items() if launches)
+    outputs = holder.prepare(program.native, inputs, attributes, backend)
+    return Launches(holder.follow().declare(inputs, outputs, attributes).launches)

@@ -1,5 +1,6 @@
 """The cost of a checked call, and of the import."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -36,9 +37,18 @@ def tvm_op() -> Callable[..., Any]:
     return tvm_ffi.get_global_func("bench.add")
 
 
-def import_time(module: str) -> float:
-    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    return float(subprocess.check_output([sys.executable, "-c", code], cwd=tempfile.gettempdir()))
+def import_times(rivals: dict[str, str]) -> dict[str, float]:
+    """With bytecode cached, as it is for an installed package."""
+    times = dict.fromkeys(rivals, float("inf"))
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        for name, code in list(rivals.items()) * 20:
+            timed = f"import time; t = time.perf_counter(); {code}; print(time.perf_counter() - t)"
+            output = subprocess.check_output(
+                [sys.executable, "-c", timed], env=environment, cwd=cache
+            )
+            times[name] = min(times[name], float(output))
+    return times
 
 
 def run() -> None:
@@ -57,6 +67,9 @@ def run() -> None:
         }
         report(f"A call on {size:,} elements", best(rivals, number, rounds), {"workbench": target})
 
-    samples = [(import_time("numpy"), import_time("workbench")) for _ in range(20)]
-    times = dict(zip(("numpy", "workbench"), map(min, zip(*samples, strict=True)), strict=True))
-    report("Import, in a fresh process", times, {"workbench": 1.5})
+    imports = {
+        "import numpy": "import numpy",
+        "import workbench": "import workbench",
+        "and define and call a first op": "import workbench as wb; wb.op(lambda x: x, name='f')(1)",
+    }
+    report("In a fresh process", import_times(imports), {"import workbench": 1.5})

@@ -23,6 +23,10 @@ def add(a: Any, b: Any) -> Any:
     return a + b
 
 
+def increment(x: Any, _: Any) -> Any:
+    return x + 1
+
+
 def chain(step: Callable[..., Any], length: int) -> Callable[..., Any]:
     def run(x: Any, y: Any) -> Any:
         for _ in range(length):
@@ -52,18 +56,26 @@ def build_time(op: wb.Op, length: int) -> float:
         return time.perf_counter() - start
 
 
+def compare_chains(kernel: Callable[..., Any], text: str) -> None:
+    op = wb.op(kernel, name=f"chained_{kernel.__name__}")
+    op.infer(lambda a, b: a)
+    graph, loop = wb.trace(chain(op, 100), X, X), chain(kernel, 100)
+    rivals = functions({"plain Python loop": lambda: loop(X, X), "graph": lambda: graph(X, X)})
+    report(
+        f"A chain of 100 Python ops, {text} on 8 elements", best(rivals, 20, 200), {"graph": 1.4}
+    )
+
+
 def run() -> None:
     op = wb.op(add)
     op.infer(lambda a, b: a)
-    graph, loop = wb.trace(chain(op, 100), X, X), chain(add, 100)
-    rivals = {"plain Python loop": lambda: loop(X, X), "graph": lambda: graph(X, X)}
-    report(
-        "A chain of 100 Python ops on 8 elements", best(functions(rivals), 20, 200), {"graph": 1.4}
-    )
+    for kernel, text in ((increment, "x + 1"), (add, "a + b")):
+        compare_chains(kernel, text)
 
     builds = {f"{n:,} nodes": min(build_time(op, n) for _ in range(5)) for n in (1000, 10_000)}
     report("Building a graph", builds)
 
     op.cpp(ADD)
+    graph = wb.trace(chain(op, 100), X, X)
     rivals = {"ONNX Runtime, unfused": onnx_chain(100), "graph": lambda: graph(X, X)}
     report("A chain of 100 C++ ops on 8 elements", best(functions(rivals), 20, 200), {"graph": 1})

@@ -22,7 +22,7 @@ def test_the_examples_of_a_page_run(python, page):
 
 def test_importing_loads_nothing_heavy_but_numpy(python):
     heavy = "ml_dtypes cloudpickle watchfiles ipywidgets IPython logging subprocess"
-    program = "import sys\nprint(*(name for name in sys.argv[1:] if name in sys.modules))"
+    program = "import sys\nwb.op(lambda x: x, name='f')(1)\nprint(*(name for name in sys.argv[1:] if name in sys.modules))"
     assert python(program, *heavy.split()) == ""
 
 

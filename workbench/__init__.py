@@ -4,17 +4,16 @@
 the current `Workbench`.
 """
 
-import functools as _functools
 import importlib as _importlib
-import importlib.util as _util
-import inspect as _inspect
 import typing as _typing
 
-if _util.find_spec("workbench._native") is None:
+try:
+    _importlib.import_module("workbench._native")
+except ModuleNotFoundError as _error:
     raise ImportError(
         f"The compiled part of workbench is not in {__path__[0]}. If that is a checkout, start "
         "Python from another folder, or use the checkout's own .venv, which `make test` sets up."
-    )
+    ) from _error
 
 from workbench import errors as _errors
 from workbench.errors import (
@@ -29,17 +28,24 @@ from workbench.errors import (
     WorkbenchError,
 )
 from workbench.frontends import ipython as _ipython
-from workbench.live import workbench as _workbench
-from workbench.live.bridge import Bridge
-from workbench.live.holder import Holder
-from workbench.live.op import Op
-from workbench.live.registry import Registry
-from workbench.live.revision import Revision
-from workbench.live.source import Source
-from workbench.live.workbench import Workbench
-from workbench.runtime.cells import notebook as _notebook
-from workbench.runtime.claims import Changes
-from workbench.schema.spec import Spec
+
+# Each is imported on first use, so that importing the package costs little more than NumPy does.
+_MODULES = {
+    **dict.fromkeys(("op", "load", "watch", "reload", "reset", "on_reset"), "live.shortcuts"),
+    "Bridge": "live.bridge",
+    "Changes": "runtime.claims",
+    "Graph": "graphs.graph",
+    "Holder": "live.holder",
+    "Op": "live.op",
+    "Registry": "live.registry",
+    "Revision": "live.revision",
+    "Source": "live.source",
+    "Spec": "schema.spec",
+    "Workbench": "live.workbench",
+    "build_kernel": "kernels.cpp",
+    "timeit": "checks.timing",
+    "trace": "graphs.graph",
+}
 
 __all__ = [
     "Bridge",
@@ -75,52 +81,32 @@ __all__ = [
     "watch",
 ]
 
-_T = _typing.TypeVar("_T", bound=_typing.Callable[..., _typing.Any])
-
-
-def _on_current(method: _T) -> _T:
-    """A function that calls that method of whichever workbench is current at the time."""
-    name = method.__name__
-
-    @_functools.wraps(getattr(Workbench, name))
-    def function(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
-        return getattr(_workbench.current(), name)(*args, **kwargs)
-
-    function.__module__, function.__qualname__ = __name__, name
-    vars(function)["__signature__"] = _inspect.signature(method)
-    return _typing.cast(_T, function)
-
-
-op = _on_current(_workbench.current().op)
-load = _on_current(_workbench.current().load)
-watch = _on_current(_workbench.current().watch)
-reload = _on_current(_workbench.current().reload)
-reset = _on_current(_workbench.current().reset)
-on_reset = _on_current(_workbench.current().on_reset)
-
-registry: Registry
-holders: _typing.Mapping[str, Holder]
-bridge: Bridge
-
-# These are imported on first use, to keep `import workbench` quick.
-_LAZY = {
-    "Graph": "graphs.graph",
-    "build_kernel": "kernels.cpp",
-    "timeit": "checks.timing",
-    "trace": "graphs.graph",
-}
-
 if _typing.TYPE_CHECKING:
     from workbench.checks.timing import timeit
     from workbench.graphs.graph import Graph, trace
     from workbench.kernels.cpp import build_kernel
+    from workbench.live.bridge import Bridge
+    from workbench.live.holder import Holder
+    from workbench.live.op import Op
+    from workbench.live.registry import Registry
+    from workbench.live.revision import Revision
+    from workbench.live.shortcuts import load, on_reset, op, reload, reset, watch
+    from workbench.live.source import Source
+    from workbench.live.workbench import Workbench
+    from workbench.runtime.claims import Changes
+    from workbench.schema.spec import Spec
+
+    registry: Registry
+    holders: _typing.Mapping[str, Holder]
+    bridge: Bridge
 else:
 
     def __getattr__(name: str) -> object:
-        if name in _LAZY:
-            return getattr(_importlib.import_module(f"workbench.{_LAZY[name]}"), name)
         if name in ("registry", "holders", "bridge"):
-            return getattr(_workbench.current(), name)
+            return getattr(_importlib.import_module("workbench.live.workbench").current(), name)
+        if name in _MODULES:
+            module = _importlib.import_module(f"workbench.{_MODULES[name]}")
+            return globals().setdefault(name, getattr(module, name))
         hint = "" if name.startswith("_") else _errors.suggest(name, __all__)
         raise AttributeError(f"workbench has no attribute {name!r}.{hint}")
 
@@ -134,5 +120,4 @@ def load_ipython_extension(shell: object) -> None:
     _ipython.connect()
 
 
-_notebook.connect = _ipython.connect
-_ipython.connect()
+_ipython.install()

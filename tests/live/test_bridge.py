@@ -154,7 +154,7 @@ def test_calls_leak_nothing(bench):
 
     tracemalloc.start()
     try:
-        before, after = work(), work()
+        *_, before, after = (work() for _ in range(4))  # The interpreter's own caches fill first.
     finally:
         tracemalloc.stop()
     assert after[0] - before[0] < 4000 and after[1] == before[1]

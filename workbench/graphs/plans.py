@@ -53,13 +53,17 @@ class Plan:
             for value in port
             if declared.mutated
         }
+        self._all_made = not self.mutated and min(self.results, default=0) >= len(given)
         self.native = _native.Plan(self.bindings, len(given), self.results)
 
     def execute(
         self, inputs: list[Array], observer: Callable[..., None] | None
     ) -> list[Any] | None:
         """The results' leaves, or None if an op has been edited since the plan was made."""
-        given = inputs + [array.copy() for _, array in self.trace.scratch] + self.constants
+        given = (
+            inputs + [a.copy() for _, a in scratch] if (scratch := self.trace.scratch) else inputs
+        )
+        given = given + self.constants
         position: list[int] = []
         try:
             results = self.native.execute(given, observer, position)
@@ -69,6 +73,8 @@ class Plan:
             raise
         if results is None:
             return None
+        if self._all_made:
+            return results
         # The caller owns each result, unless it is one that the caller passed in to be mutated.
         mine = {id(array): number in self.mutated for number, array in enumerate(given)}
         return [r if mine.get(id(r), True) else r.copy() for r in results]

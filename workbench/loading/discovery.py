@@ -61,7 +61,7 @@ def entries_of(paths: tuple[str, ...], disk: Disk) -> list[Entry]:
     for path in paths:
         for entry in _entries_of(path, disk):
             # A link beside its target is the same file, not a rival for its names.
-            linked = len(paths) > 1 or os.path.islink(entry.target.location)
+            linked = len(paths) > 1 or disk.listing(path).links
             entries.setdefault(
                 os.path.realpath(entry.target.path) if linked else entry.target.path, entry
             )
@@ -127,7 +127,10 @@ def folder_target(folder: str, disk: Disk) -> Target:
 
 def find(folder: str, name: str, disk: Disk) -> Target | None:
     """What `name` is inside `folder`, in Python's order: a package, a file, a plain folder."""
-    listing, path = disk.listing(folder), os.path.join(folder, name)
+    listing = disk.listing(folder)
+    if name not in listing.folders and name + ".py" not in listing.files:
+        return None
+    path = os.path.join(folder, name)
     inner = folder_target(path, disk) if name in listing.folders else None
     if inner and inner.has_code:
         return inner

@@ -15,6 +15,7 @@ class Listing(NamedTuple):
 
     files: frozenset[str] = frozenset()
     folders: frozenset[str] = frozenset()
+    links: frozenset[str] = frozenset()
     has_extensions: bool = False
 
     @property
@@ -48,10 +49,11 @@ class Disk:
         return listing if isinstance(listing, Listing) else Listing()
 
     def _ask(self, question: Callable[[str], Any], path: str) -> Any:
-        if (question, path) not in self._facts:
-            cache = self._cache
-            self._facts[question, path] = cache._ask(question, path) if cache else question(path)
-        return self._facts[question, path]
+        answer = self._facts.get((question, path))
+        if answer is None:
+            answer = self._cache._ask(question, path) if self._cache else question(path)
+            self._facts[question, path] = answer
+        return answer
 
     def detach(self) -> None:
         """Ask the file system itself from now on."""
@@ -99,7 +101,10 @@ def _read(path: str) -> bytes | Unreadable:
                 return Unreadable(errno.EINVAL, "It is not a regular file")
             if status.st_size > MAX_FILE_BYTES:
                 return Unreadable(errno.EFBIG, f"It is over the limit of {MAX_FILE_BYTES >> 20} MB")
-            return b"".join(iter(lambda: os.read(descriptor, status.st_size + 1024), b""))
+            data = os.read(descriptor, status.st_size + 1)
+            if len(data) != status.st_size:  # It is being written, or the read was cut short.
+                data += b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+            return data
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -107,12 +112,14 @@ def _read(path: str) -> bytes | Unreadable:
 
 
 def _list(folder: str) -> Listing | Unreadable:
-    files, folders, has_extensions = set(), set(), False
+    files, folders, links, has_extensions = set(), set(), set(), False
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
                 if entry.name.startswith(".") or entry.name == "__pycache__":
                     continue
+                if entry.is_symlink():
+                    links.add(entry.name)
                 if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                     folders.add(entry.name)
                 elif entry.name.endswith(".py"):
@@ -120,4 +127,4 @@ def _list(folder: str) -> Listing | Unreadable:
                 has_extensions |= entry.name.endswith(".so") and "cpython" in entry.name
     except OSError as error:
         return _unreadable(error)
-    return Listing(frozenset(files), frozenset(folders), has_extensions)
+    return Listing(frozenset(files), frozenset(folders), frozenset(links), has_extensions)

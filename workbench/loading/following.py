@@ -208,6 +208,8 @@ def _disk_moves(attempts: list[Attempt]) -> bool:
         grace = _GRACE_FOR_LOST_FILE
     elif any(attempt.takes_away for attempt in attempts):
         grace = _GRACE_FOR_LOST_OP
+    elif sum(len(attempt.generation.fresh) for attempt in attempts) <= 1:
+        return False
     deadline = time.monotonic() + grace
     while all(attempt.generation.disk.agrees_with(Disk()) for attempt in attempts):
         if time.monotonic() >= deadline:

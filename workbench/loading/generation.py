@@ -81,6 +81,8 @@ class Generation:
 
     def unit(self, target: Target, roots: tuple[str, ...]) -> Unit:
         location = target.location
+        if self.load and (unit := self.units.get(location)) and not unit.failed:
+            return unit
         with self._lock:
             above = os.path.dirname(location)
             if (
@@ -130,7 +132,7 @@ class Generation:
             for needed in list(unit.needs):
                 dependents[needed].append(location)
             dependents[location] += unit.wrote_to  # Only running them afresh undoes that.
-            above = os.path.dirname(location)
+            above = unit.above
             # A package holds its submodules as attributes, and a kept module is never patched.
             dependents[location].append(above)
             if above in changed and units[above].target.has_code:
@@ -143,7 +145,7 @@ class Generation:
 
         def needed_by(location: str) -> list[str]:
             unit = self.units.get(location)
-            return [*unit.needs, os.path.dirname(location)] if unit else []
+            return [*unit.needs, unit.above] if unit else []
 
         reached = _closure({entry.target.location for entry in self.entries}, needed_by)
         for location in self.units.keys() - reached:

@@ -60,6 +60,8 @@ class Unit:
         self.lookups: dict[tuple[str, str], Target | None] = {}
         # Answers are kept, so an old revision's import inside a kernel gives its own old helper.
         self._imports: dict[Import, ModuleType | None] = {}
+        #: The location of its package or folder.
+        self.above = os.path.dirname(target.location)
         self._real_path = os.path.realpath(target.path)
         self._folder = target.folder or os.path.dirname(target.path)
 

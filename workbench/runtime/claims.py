@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from workbench.errors import LoadError
 from workbench.runtime import files
@@ -64,15 +65,21 @@ class Update:
     #: Names that the files take back even though their definitions are unchanged.
     insist: Collection[str] = ()
 
-    def asserts(self, name: str, claim: Claim) -> bool:
-        return self.old.get(name) is not claim or name in self.insist
+    @cached_property
+    def asserted(self) -> list[str]:
+        old, insist = self.old, self.insist
+        return sorted(n for n, claim in self.new.items() if old.get(n) is not claim or n in insist)
+
+    @property
+    def dropped(self) -> set[str]:
+        return self.old.keys() - self.new.keys()
 
 
 def find_conflict(catalog: Catalog, updates: list[Update]) -> tuple[Update, LoadError] | None:
     """An update that claims a name which another file would still claim after them all."""
     updated = {update.owner for update in updates}
     for update in reversed(updates):
-        for name in sorted(n for n, claim in update.new.items() if update.asserts(n, claim)):
+        for name in update.asserted:
             lineage = catalog.lineage(name)
             rivals = [other.new[name] for other in updates if name in other.new]
             if lineage.current:
@@ -94,12 +101,11 @@ class Plan:
         owners = {update.owner for update in updates}
         claimed = {name for update in updates for name in update.new}
         for update in updates:
-            for name, claim in update.new.items():
-                if update.asserts(name, claim):
-                    lineage = catalog.lineage(name)
-                    catalog.finish_draft(lineage)
-                    if step := _step(lineage, claim, update):
-                        self._steps[name] = step
+            for name in update.asserted:
+                lineage = catalog.lineage(name)
+                catalog.finish_draft(lineage)
+                if step := _step(lineage, update.new[name], update):
+                    self._steps[name] = step
             for name in update.old.keys() - claimed:
                 lineage = catalog.lineage(name)
                 catalog.finish_draft(lineage)
@@ -157,10 +163,8 @@ def _step(lineage: Lineage, claim: Claim, update: Update) -> Step | None:
 
 
 def _record(catalog: Catalog, update: Update) -> None:
-    for name in update.old.keys() | update.new.keys():
+    for name in (*update.asserted, *update.dropped):
         claim, lineage = update.new.get(name), catalog.lineage(name)
-        if claim is lineage.claims.get(update.owner) and name not in update.insist:
-            continue
         lineage.claims.pop(update.owner, None)
         if claim:
             lineage.claims[update.owner] = claim

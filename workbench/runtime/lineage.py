@@ -104,7 +104,7 @@ class Lineage:
 
     def is_rebound(self, cell: Cell | None) -> bool:
         """Whether a name that the current revision uses has been bound again."""
-        if self.current is None:
+        if self.current is None or not self._bound:
             return False
         snapshot = self.current.source.snapshot
         if any(map(operator.is_not, snapshot.watched_values(), self._bound)):

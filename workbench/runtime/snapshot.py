@@ -81,6 +81,8 @@ class Snapshot:
         self._facts: list[tuple[_Binding | None, str]] = []
         self._assigned: set[tuple[int, str]] = set()
         self._watched: list[_Binding] = []
+        #: The functions whose code `%autoreload` may replace in place.
+        self._patchable: list[FunctionState] = []
         self._opaque: list[Any] = []
         self._module_visits: set[tuple[int, frozenset[str] | None]] = set()
 
@@ -99,6 +101,8 @@ class Snapshot:
     def finish(self) -> None:
         self._known = {}
         self._watched = [b for b in self.bindings() if not b.sealed]
+        states = self.functions.values()
+        self._patchable = [s for s in states if not origins.source_loader(s.function.__globals__)]
 
     def bindings(self) -> Iterator[_Binding]:
         return (b for b, _ in self._facts if b and not self._shared(b))
@@ -113,13 +117,13 @@ class Snapshot:
     def watched_values(self) -> list[Any]:
         """What the names that a cell could rebind stand for now."""
         values = [binding.now() for binding in self._watched]
-        for state in self.functions.values():
+        for state in self._patchable:
             values += [state.function.__code__, state.function.__defaults__]
         return values
 
     def original_values(self) -> list[Any]:
         values = [binding.value for binding in self._watched]
-        for state in self.functions.values():
+        for state in self._patchable:
             values += [state.code, state.defaults]
         return values
 
@@ -258,9 +262,12 @@ class Snapshot:
         self.classes[id(cls)] = cls, members
         parents = " ".join(map(self._token, (type(cls), *cls.__bases__)))
         self._facts.append((None, f"class {cls.__name__} {parents}"))
+        sealed = bool(
+            origins.source_loader(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+        )
         for name, value in members.items():
             if isinstance(value, _METHOD_TYPES):
-                self._bind(vars(cls), name, value, sealed=False)
+                self._bind(vars(cls), name, value, sealed)
             else:
                 self._facts.append((None, f"{name} {self._token(value)}"))
 

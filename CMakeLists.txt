@@ -34,7 +34,16 @@ if(SKBUILD)
   target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_compile_options(_native PRIVATE -fno-plt)
   target_link_libraries(_native PRIVATE core)
+
+  # It finds Python at run time, and so is given Python's headers but not its library.
+  add_library(workbench_host SHARED native/hosts/host.cc native/hosts/interpreter.cc)
+  target_include_directories(workbench_host PRIVATE native native/include)
+  target_include_directories(workbench_host SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+  target_link_libraries(workbench_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
   install(TARGETS _native DESTINATION workbench)
+  install(TARGETS workbench_host DESTINATION workbench/lib)
+  install(DIRECTORY examples DESTINATION workbench PATTERN __pycache__ EXCLUDE)
   install(DIRECTORY native/include DESTINATION workbench)
 else()
   file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cc)

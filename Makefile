@@ -4,8 +4,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := $(VENV)/build
 PIP := $(BIN)/python -m pip install --quiet
-NATIVE := $(shell find native -type f)
-CXX_FILES := $(shell find native tests -name '*.h' -o -name '*.cc')
+NATIVE := $(shell find native examples -type f)
+CXX_FILES := $(shell find native tests examples -name '*.h' -o -name '*.cc' -o -name '*.c')
 export PATH := $(BIN):$(PATH)
 
 .PHONY: lab test test-all test-native lint format notebooks bench clean

@@ -65,6 +65,28 @@ def save(folder):
     return write
 
 
+def install(folder, requirement):
+    """The Python of a new environment that has only that."""
+    python = folder / "venv/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
+    subprocess.run([*pip, requirement], check=True, cwd=folder)
+    return python
+
+
+@pytest.fixture(scope="session")
+def from_wheel(tmp_path_factory, pytestconfig):
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "build", "--outdir", folder, pytestconfig.rootpath]
+    subprocess.run(build, check=True, cwd=folder)  # It makes the wheel from an sdist.
+    return install(folder, *folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def from_git(tmp_path_factory, pytestconfig):
+    return install(tmp_path_factory.mktemp("git"), f"git+{pytestconfig.rootpath.as_uri()}")
+
+
 class Kernel:
     """A real IPython kernel. As under nbval, cells have no ids."""
 

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -27,28 +26,11 @@ def test_importing_loads_nothing_heavy_but_numpy(python):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_runs_the_readme(tmp_path, origin):
-    def run(*command):
-        subprocess.run(command, check=True, cwd=tmp_path)
-
-    requirement = f"git+{ROOT.as_uri()}"
-    if origin == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)  # By way of the sdist.
-        (requirement,) = tmp_path.glob("*.whl")
-    python = tmp_path / "venv/bin/python"
-    run(sys.executable, "-m", "venv", "--without-pip", "venv")
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "-q",
-        "--no-compile",
-        requirement,
-    )
-    run(python, "-c", examples(ROOT / "README.md"))
-    (package,) = tmp_path.glob("venv/lib/*/site-packages/workbench")
+@pytest.mark.parametrize("origin", ["from_wheel", "from_git"])
+def test_an_installed_copy_runs_the_readme(request, tmp_path, origin):
+    python = request.getfixturevalue(origin)
+    for page in ("README.md", "docs/cpp.md"):
+        subprocess.run([python, "-c", examples(ROOT / page)], check=True, cwd=tmp_path)
+    (package,) = python.parent.parent.glob("lib/*/site-packages/workbench")
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
+    assert not (package.parent / "ge").exists()

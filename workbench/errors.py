@@ -40,6 +40,10 @@ class BuildError(WorkbenchError, RuntimeError):
     """A kernel cannot be compiled."""
 
 
+class InvalidError(WorkbenchError, ValueError):
+    """A dialect refuses a value, as its framework would."""
+
+
 class KernelError(WorkbenchError, RuntimeError):
     """A native kernel threw an exception, or returned a status other than 0."""
 

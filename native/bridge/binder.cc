@@ -49,6 +49,7 @@ Binder::Binder(py::object schema) {
   };
   python_schema_ = keep(schema);
   schema_.op = schema.attr("name").cast<std::string>();
+  arranges_ = py::hasattr(schema, "arrange");
   py::list keywords;
   for (const py::handle declared : schema.attr("parameters")) {
     const auto passing = static_cast<Passing>(declared.attr("passing").cast<int>());
@@ -169,6 +170,19 @@ void Binder::BindAttribute(const Parameter& parameter, py::handle value,
 }
 
 void Binder::Bind(const Arguments& arguments, Call& call) const {
+  arranges_ ? Arrange(arguments, call) : BindAsDeclared(arguments, call);
+}
+
+[[gnu::cold]] void Binder::Arrange(const Arguments& arguments, Call& call) const {
+  const py::tuple values = Vectorcall(python_schema_.attr("arrange"), arguments.values,
+                                      arguments.positional, arguments.keywords);
+  BindAsDeclared({PySequence_Fast_ITEMS(values.ptr()), positional_, keywords_.ptr()}, call);
+  const auto keep = [](Ref& ref) { ref = Own(py::reinterpret_borrow<py::object>(Object(ref))); };
+  for (Tensor& input : call.inputs.values) keep(input.owner);
+  for (Attribute& attribute : call.attributes) keep(attribute.origin);
+}
+
+void Binder::BindAsDeclared(const Arguments& arguments, Call& call) const {
   Values matched;
   py::object starred;
   PyObject* const* values = arguments.values;

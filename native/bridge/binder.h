@@ -52,6 +52,8 @@ class Binder {
   using Values = SmallVector<PyObject*, 12>;
 
   const Parameter* Find(PyObject* name) const;
+  void BindAsDeclared(const Arguments& arguments, Call& call) const;
+  void Arrange(const Arguments& arguments, Call& call) const;
   bool InDeclaredOrder(const Arguments& arguments) const;
   bool Match(const Arguments& arguments, Values& values, py::object& starred) const;
   [[noreturn]] void Refuse(const Arguments& arguments) const;
@@ -73,6 +75,7 @@ class Binder {
   size_t positional_ = 0;                 ///< How many parameters come before a star.
   bool starred_ = false;
   bool mutates_ = false;
+  bool arranges_ = false;
   bool lone_output_ = false;
 };
 

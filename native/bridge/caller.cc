@@ -46,7 +46,9 @@ Tensor PythonCaller::Gather(const Tensor& tensor) {
 
 void PythonCaller::Scatter(const Tensor& copy, const Tensor& original) {
   const Gil gil;
-  PyArrayObject *from = AsArray(Object(copy.owner)), *to = AsArray(Object(original.owner));
+  Tensor source = copy.Borrowed();
+  Share(source);
+  PyArrayObject *from = AsArray(Object(source.owner)), *to = AsArray(Object(original.owner));
   if (ParkOnExit([&] { return PyArray_CopyInto(to, from); }) < 0) PythonError::Throw();
 }
 

@@ -13,6 +13,7 @@ struct Context {
   std::string op;
   Ref weak_program;
   const Binder* binder;
+  int usual_backend = 0;  ///< The one whose kernel an instance keeps at hand.
 
   py::object Program() const {
     py::object program = Vectorcall(Object(weak_program), nullptr, 0);
@@ -41,12 +42,14 @@ void Execute(const Context& context, const Ref& state, const Call& call, Ports<T
   PyObject* instance = Object(state).ptr();
   // `execute` is one of the instance's __slots__. Looking it up by name would be a tenth of a call.
   static const Py_ssize_t offset = [&] {
-    PyObject* slot = PyDict_GetItemString(Py_TYPE(instance)->tp_dict, "execute");
-    return reinterpret_cast<PyMemberDescrObject*>(slot)->d_member->offset;
+    const py::object slot = py::type::handle_of(instance).attr("execute");
+    return reinterpret_cast<PyMemberDescrObject*>(slot.ptr())->d_member->offset;
   }();
   auto kernel = py::reinterpret_borrow<py::object>(
       *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(instance) + offset));
-  if (kernel.is_none()) kernel = CallMethod(instance, "find_execute");
+  if (kernel.is_none() || call.backend != context.usual_backend) {
+    kernel = CallMethod(instance, "find_execute", call.backend);
+  }
   context.binder->Execute(kernel, call, outputs);
 }
 
@@ -63,9 +66,11 @@ Ports<Tensor> Backward(const Ref& state, const Call& call, const Ports<Tensor>& 
 
 /// Reads a workbench.runtime.launches.Declaration.
 void Declare(const Ref& state, const Call& call, Launches& launches) {
-  const py::object declared = CallMethod(Object(state), "declare", Specs(call.inputs),
-                                         Specs(launches.outputs), AttributeValues(call));
+  const py::object declared =
+      CallMethod(Object(state), "declare", Specs(call.inputs), Specs(launches.outputs),
+                 AttributeValues(call), call.backend);
   launches.workspaces = declared.attr("workspaces").cast<std::vector<size_t>>();
+  launches.guarded = declared.attr("guarded").cast<bool>();
   launches.aliases = declared.attr("aliases").cast<std::vector<int>>();
   for (const py::handle each : declared.attr("launches")) {
     Launch& launch = launches.launches.emplace_back();
@@ -140,6 +145,7 @@ RevisionPtr MakeRevision(py::handle program) {
   for (const auto& [name, launches] : program.attr("backends").cast<py::dict>()) {
     revision->backends.push_back({name.cast<std::string>(), launches.cast<bool>()});
   }
+  context->usual_backend = program.attr("usual_backend").cast<int>();
   revision->infer_reads = 0;
   for (const py::handle index : program.attr("infer_reads")) {
     revision->infer_reads |= AttributeMask{1} << std::min(index.cast<int>(), 63);

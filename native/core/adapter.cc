@@ -119,7 +119,7 @@ void Adapter::Compile(const Call& call) {
 
 std::shared_ptr<const Launches> Adapter::Declare(const Call& call) {
   revision_->Require(kDeclareLaunches);
-  return Once(declared_, call, [&] {
+  return Once(declared_[call.backend], call, [&] {
     Launches launches;
     launches.outputs = *Infer(call);
     for (const Spec& spec : launches.outputs.values) {

@@ -14,7 +14,9 @@ class Adapter {
   using Specs = std::shared_ptr<const Ports<Spec>>;
 
   Adapter(RevisionPtr revision, Ref state)
-      : revision_(std::move(revision)), state_(std::move(state)) {}
+      : revision_(std::move(revision)),
+        state_(std::move(state)),
+        declared_(revision_->Can(kDeclareLaunches) ? revision_->backends.size() : 0) {}
 
   /// With a new instance.
   static std::shared_ptr<Adapter> Create(RevisionPtr revision, const Ref& arguments);
@@ -52,7 +54,7 @@ class Adapter {
   const RevisionPtr revision_;
   const Ref state_;
   SignatureCache<bool> compiled_;
-  SignatureCache<Launches> declared_;
+  std::vector<SignatureCache<Launches>> declared_;  ///< By backend.
   Turn preparing_;
 };
 

@@ -1,5 +1,7 @@
 #include "core/launch.h"
 
+#include <cstring>
+
 #include "core/error.h"
 #include "core/pool.h"
 
@@ -22,6 +24,13 @@ void RunBlock(const std::string& op, const Launch& launch, const uint64_t* slots
   if (status != 0) {
     Fail(Fault::kKernel, op, "its C++ kernel (", launch.name, ") failed with status ", status,
          " in block ", block, " of ", launch.blocks, ". Only 0 means success.");
+  }
+}
+
+void CheckGuard(const std::string& op, const Tensor& tensor, const std::string& what) {
+  if (tensor.Overrun()) {
+    Fail(Fault::kContract, op, "the kernel wrote past the end of ", what, ", which is ",
+         tensor.bytes(), " bytes long. Check its sizes and loop bounds.");
   }
 }
 
@@ -54,22 +63,27 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
   Addresses addresses[4];
   std::vector<Tensor> scratch;
   std::vector<std::pair<size_t, const Tensor*>> write_backs;
+  std::vector<std::pair<size_t, std::string>> guards;
 
   const Tensor* input = call.inputs.values.begin();
   for (size_t port = 0; port < schema.inputs.size(); ++port) {
-    for (const Tensor* end = input + call.inputs.counts[port]; input != end; ++input) {
-      if (!input->contiguous && schema.inputs[port].mutated)
-        write_backs.emplace_back(scratch.size(), input);
-      const Tensor& dense =
-          input->contiguous ? *input : scratch.emplace_back(caller.Gather(*input));
-      addresses[Launch::Slot::kInput].push_back(Address(dense.data));
+    for (size_t i = 0; i < call.inputs.counts[port]; ++i, ++input) {
+      const Tensor* dense = input;
+      if (!input->contiguous) dense = &scratch.emplace_back(caller.Gather(*input));
+      if (guarded) {
+        dense = &scratch.emplace_back(dense->Copy(true));
+        guards.emplace_back(scratch.size() - 1, "input " + schema.inputs[port].Label(i));
+      }
+      if (dense != input && schema.inputs[port].mutated)
+        write_backs.emplace_back(scratch.size() - 1, input);
+      addresses[Launch::Slot::kInput].push_back(Address(dense->data));
     }
   }
   caller.Suspend();
   results.counts = outputs.counts;
   for (size_t i = 0; i < aliases.size(); ++i) {
     const bool fresh = aliases[i] == kFresh;
-    results.values.push_back(fresh ? Tensor::Allocate(outputs.values[i])
+    results.values.push_back(fresh ? Tensor::Allocate(outputs.values[i], guarded)
                                    : call.inputs.values[aliases[i]].Borrowed());
     addresses[Launch::Slot::kOutput].push_back(fresh ? Address(results.values[i].data)
                                                      : addresses[Launch::Slot::kInput][aliases[i]]);
@@ -77,7 +91,8 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
   for (const size_t size : workspaces) {
     const Spec bytes{DType::Intern("uint8", 1), {static_cast<int64_t>(size)}};
     addresses[Launch::Slot::kWorkspace].push_back(
-        Address(scratch.emplace_back(Tensor::Allocate(bytes)).data));
+        Address(scratch.emplace_back(Tensor::Allocate(bytes, guarded)).data));
+    if (guarded) guards.emplace_back(scratch.size() - 1, "a workspace");
   }
 
   for (const Launch& launch : launches) {
@@ -93,7 +108,18 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
           [&] { caller.Poll(); });
     }
   }
-  for (const auto& [copy, original] : write_backs) caller.Scatter(scratch[copy], *original);
+  for (const auto& [index, what] : guards) CheckGuard(schema.op, scratch[index], what);
+  for (size_t i = 0; guarded && i < aliases.size(); ++i) {
+    if (aliases[i] == kFresh)
+      CheckGuard(schema.op, results.values[i], "output " + std::to_string(i));
+  }
+  for (const auto& [copy, original] : write_backs) {
+    if (!original->contiguous) {
+      caller.Scatter(scratch[copy], *original);
+    } else if (const size_t size = original->bytes()) {
+      std::memcpy(original->data, scratch[copy].data, size);
+    }
+  }
 }
 
 }  // namespace wb

@@ -31,6 +31,8 @@ struct Launches {
   std::vector<size_t> workspaces;  ///< Their sizes in bytes.
   Ports<Spec> outputs;
   std::vector<int> aliases;  ///< For each output, the input that it is, or kFresh.
+  /// Give the launches copies of the inputs, and report a write just past the end of anything.
+  bool guarded = false;
 
   /// Throws Fault::kContract for a slot or an alias that `call` has nothing for.
   void Validate(const std::string& op, const Call& call) const;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -10,6 +11,17 @@
 #include "core/sync.h"
 
 namespace wb {
+namespace {
+
+// No two neighbours are equal, so no fill value reproduces it.
+constexpr auto kGuard = [] {
+  std::array<unsigned char, 256> pattern{};
+  for (size_t i = 0; i < pattern.size(); ++i)
+    pattern[i] = static_cast<unsigned char>(0xa5 + 59 * i);
+  return pattern;
+}();
+
+}  // namespace
 
 const DType* DType::Intern(const std::string& name, size_t size) {
   const Lock lock;
@@ -26,14 +38,15 @@ size_t Spec::bytes() const {
   return static_cast<size_t>(total);
 }
 
-Tensor Tensor::Allocate(const Spec& spec) {
+Tensor Tensor::Allocate(const Spec& spec, bool guarded) {
   const size_t size = spec.bytes();
   Tensor tensor;
   tensor.dtype = spec.dtype;
   tensor.shape.assign(spec.shape.begin(), spec.shape.size());
-  tensor.data = std::malloc(std::max<size_t>(size, 1));
+  tensor.data = std::malloc(guarded ? size + kGuard.size() : std::max<size_t>(size, 1));
   if (!tensor.data) throw std::bad_alloc();
   tensor.owner = Ref::Own(tensor.data, Free);
+  if (guarded) std::memcpy(static_cast<char*>(tensor.data) + size, kGuard.data(), kGuard.size());
 #ifdef MADV_HUGEPAGE
   // As NumPy does. Otherwise page faults cost a large elementwise kernel more than its work.
   constexpr uintptr_t kPage = 4096, kLarge = 4 << 20;
@@ -47,10 +60,14 @@ Tensor Tensor::Allocate(const Spec& spec) {
 
 void Tensor::Free(void* data) noexcept { std::free(data); }
 
-Tensor Tensor::Copy() const {
-  Tensor copy = Allocate(*this);
+Tensor Tensor::Copy(bool guarded) const {
+  Tensor copy = Allocate(*this, guarded);
   if (const size_t size = bytes()) std::memcpy(copy.data, data, size);
   return copy;
+}
+
+bool Tensor::Overrun() const {
+  return std::memcmp(static_cast<char*>(data) + bytes(), kGuard.data(), kGuard.size()) != 0;
 }
 
 std::ostream& operator<<(std::ostream& out, const Spec& spec) {

@@ -51,11 +51,15 @@ struct Tensor : Spec {
   Ref owner;               ///< Keeps `data` alive.
 
   /// On new, uninitialised memory, which `owner` holds as Free does.
-  static Tensor Allocate(const Spec& spec);
+  /// If `guarded`, a known pattern follows the last byte.
+  static Tensor Allocate(const Spec& spec, bool guarded = false);
   static void Free(void* data) noexcept;
 
   /// Of a contiguous tensor.
-  Tensor Copy() const;
+  Tensor Copy(bool guarded = false) const;
+
+  /// Of a guarded tensor: whether something has written just past its end.
+  bool Overrun() const;
 
   /// Makes this new tensor the same as `other`, which must outlive it.
   void Borrow(const Tensor& other) {

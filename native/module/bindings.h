@@ -41,6 +41,7 @@ void BindRuntime(py::module_& m);
 void BindRevision(py::module_& m);
 void BindRegistry(py::module_& m);
 void BindHolder(py::module_& m);
+void BindBuffer(py::module_& m);
 void BindPlan(py::module_& m);
 void BindCallable(py::module_& m);
 

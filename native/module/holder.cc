@@ -46,9 +46,12 @@ py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs,
                         AttributeValues(call), Owners(outputs));
 }
 
-/// Does all for a signature that can be done without data. None if it is not `expected` by now.
+enum class Stage { kInfer, kCompile, kAll };
+
+/// Does all, up to `stage`, for a signature that can be done without data. None if it is not
+/// `expected` by now.
 py::object Prepare(Holder& holder, const RevisionHandle& expected, py::handle inputs,
-                   const py::tuple& attributes, py::handle backend) {
+                   const py::tuple& attributes, py::handle backend, Stage stage) {
   const Holder::Use use = holder.Acquire();
   const Revision& revision = *use->revision();
   if (&revision != expected.revision.get()) return py::none();
@@ -60,8 +63,10 @@ py::object Prepare(Holder& holder, const RevisionHandle& expected, py::handle in
   for (const py::handle value : attributes) ToAttribute(value, call.attributes.emplace_back());
 
   const Adapter::Specs inferred = revision.Can(kInfer) ? use->Infer(call) : nullptr;
-  if (revision.Can(kCompile)) use->Compile(call);
-  if (revision.Launches(FindBackend(revision, backend))) use->Declare(call);
+  if (stage == Stage::kInfer) return Specs(*use->Infer(call));
+  if (stage == Stage::kCompile || revision.Can(kCompile)) use->Compile(call);
+  call.backend = FindBackend(revision, backend);
+  if (stage == Stage::kAll && revision.Launches(call.backend)) use->Declare(call);
   return inferred ? py::object(Specs(*inferred)) : py::none();
 }
 
@@ -77,7 +82,19 @@ void BindHolder(py::module_& m) {
       .def("follow", [](Holder& holder) { return InstanceOf(&*holder.Acquire()); })
       .def("peek", [](const Holder& holder) { return InstanceOf(holder.Peek().get()); })
       .def("record", Record)
-      .def("prepare", Prepare)
+      .def("infer",
+           [](Holder& h, const RevisionHandle& r, py::handle inputs, py::tuple attributes) {
+             return Prepare(h, r, inputs, attributes, {}, Stage::kInfer);
+           })
+      .def("compile",
+           [](Holder& h, const RevisionHandle& r, py::handle inputs, py::tuple attributes) {
+             return Prepare(h, r, inputs, attributes, {}, Stage::kCompile);
+           })
+      .def("prepare",
+           [](Holder& h, const RevisionHandle& r, py::handle inputs, py::tuple attributes,
+              py::handle backend) {
+             return Prepare(h, r, inputs, attributes, backend, Stage::kAll);
+           })
       .def("acquire",
            [](Holder& holder, Registry& registry, const RevisionHandle& current) {
              holder.Keep(registry.Acquire(current.revision->descriptor, holder.id()));

@@ -6,6 +6,7 @@ PYBIND11_MODULE(_native, m) {
   BindRevision(m);
   BindRegistry(m);
   BindHolder(m);
+  BindBuffer(m);
   BindPlan(m);
   BindCallable(m);
 }

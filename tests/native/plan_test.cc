@@ -21,7 +21,8 @@ std::shared_ptr<Revision> AddTwo(int& declarations, int number = 1, Launch::Entr
   auto revision = Identity("add_two", number);
   revision->descriptor.capabilities = kInfer | kDeclareLaunches;
   revision->backends = {{"cpp", true}};
-  revision->callbacks.declare_launches = [&declarations, last](const Ref&, const Call& call, Launches& launches) {
+  revision->callbacks.declare_launches = [&declarations, last](const Ref&, const Call& call,
+                                                               Launches& launches) {
     using Slot = Launch::Slot;
     const Slot length{Slot::kScalar, static_cast<uint64_t>(call.inputs.values[0].shape[0])};
     launches.launches = {{"first", AddOne, 1, {{Slot::kInput, 0}, {Slot::kWorkspace, 0}, length}},
@@ -78,7 +79,8 @@ TEST(APlanDoesNotRunOnAnotherRevision) {
 
 TEST(AStatusStopsTheRun) {
   int declarations = 0;
-  Chain chain(AddTwo(declarations, 1, [](const uint64_t*, uint32_t block, uint32_t) { return block == 2 ? 9 : 0; }));
+  Chain chain(AddTwo(declarations, 1,
+                     [](const uint64_t*, uint32_t block, uint32_t) { return block == 2 ? 9 : 0; }));
   CHECK_FAILS(chain.Run(5), kKernel, "(last) failed with status 9 in block 2 of 3");
   CHECK(chain.holder.calls == 0);
 }
@@ -102,7 +104,8 @@ TEST(ASlotMustNameSomethingThatExists) {
 TEST(EachBlockRunsOnceWhoeverElseUsesThePool) {
   std::atomic<int> total{0};
   OnThreads(4, [&] {
-    for (int round = 0; round < 100; ++round) RunBlocks(10, [&](uint32_t block) { total += block; }, nullptr);
+    for (int round = 0; round < 100; ++round)
+      RunBlocks(10, [&](uint32_t block) { total += block; }, nullptr);
   });
   CHECK(total == 4 * 100 * 45);
 }

@@ -8,7 +8,7 @@ from workbench.errors import CallError, UnsupportedError
 from workbench.graphs.plans import Place, Plan
 from workbench.graphs.values import map_leaves, match_leaves
 from workbench.live.pullback import Pullback, as_gradient
-from workbench.runtime.program import Instance
+from workbench.runtime.instance import Instance
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec

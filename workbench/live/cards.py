@@ -31,11 +31,14 @@ def _choice(program: Program) -> str:
     """Which kernel a plain call runs, and why."""
     if len(program.backends) < 2:
         return ""
-    if next(iter(program.backends)) == CPP:
-        return "cpp, which is the newer kernel; the other is python"
+    first, *others = program.backends
+    if CPP not in program.backends:
+        return f"{first}, in preference to {' and '.join(others)}"
+    if first == CPP:
+        return f"cpp, which is the newer kernel; the other is {' or '.join(others)}"
     if program.definition.rules[CPP].outdated:
-        return "python, because it has changed since the cpp kernel was added"
-    return "python, because the cpp kernel needs an infer rule"
+        return f"{first}, because it has changed since the cpp kernel was added"
+    return f"{first}, because the cpp kernel needs an infer rule"
 
 
 def program_fields(program: Program) -> dict[str, str | Sequence[str]]:

@@ -7,8 +7,8 @@ from typing import Any, Self
 from workbench import _native, errors
 from workbench.live import pullback, text
 from workbench.runtime.catalog import Catalog
+from workbench.runtime.instance import Instance
 from workbench.runtime.lineage import Lineage
-from workbench.runtime.program import Instance
 
 
 class Holder(text.Suggesting, _native.Callable):

@@ -108,5 +108,15 @@ def declared(op: "Op", program: Program, args: tuple[Any, ...], kwargs: dict[str
     inputs, attributes = program.bind_specs(args, kwargs)
     holder = op._lineage.open_holder({}, program, listed=False)
     backend = next(name for name, launches in program.backends.items() if launches)
-    outputs = holder.prepare(program.native, inputs, attributes, backend)
-    return Launches(holder.follow().declare(inputs, outputs, attributes).launches)
+    stage = holder.compile if "compile" in program.capabilities else holder.infer
+    outputs = stage(program.native, inputs, attributes)
+    if outputs is None or any(None in shape for port in outputs for shape, _ in port):
+        raise UnsupportedError(
+            f"[{op.name}] launches need an infer rule that gives every dimension, because their "
+            "outputs are allocated before they run."
+        )
+    return Launches(
+        holder.follow()
+        .declare(inputs, outputs, attributes, [*program.backends].index(backend))
+        .launches
+    )

@@ -11,7 +11,7 @@ from workbench.errors import StaleError, UnsupportedError, suggest
 from workbench.live import cards, pullback, text
 from workbench.live.holder import Holder
 from workbench.live.revision import Revision, Revisions, revision_of
-from workbench.runtime.definition import Definition
+from workbench.runtime.definition import CPP, Definition
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
@@ -162,8 +162,8 @@ class Op(text.Suggesting, _native.Callable):
 
     @property
     def backends(self) -> list[str]:
-        """The names of its kernels: "python", and "cpp" if it has one."""
-        return sorted(self._program().backends, reverse=True)
+        """The names of its kernels: "python" or a dialect's own, and then "cpp" if it has one."""
+        return sorted(self._program().backends, key=lambda name: name == CPP)
 
     def on(self, backend: str) -> "OnBackend":
         """Return a callable that runs that kernel of the op, and follows edits."""

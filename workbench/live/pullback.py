@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench import _native
 from workbench.errors import CallError
-from workbench.runtime.program import Instance
+from workbench.runtime.instance import Instance
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Arity, Port, Ports

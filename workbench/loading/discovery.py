@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from workbench.errors import LoadError
@@ -45,8 +46,9 @@ def normalise(path: object) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
-def environment_paths() -> tuple[str, ...]:
-    entries = (e.strip() for name in PATH_VARIABLES for e in os.getenv(name, "").split(os.pathsep))
+def environment_paths(variables: Mapping[str, str]) -> tuple[str, ...]:
+    values = (variables.get(name, "") for name in PATH_VARIABLES)
+    entries = (entry.strip() for value in values for entry in value.split(os.pathsep))
     return tuple(dict.fromkeys(normalise(entry) for entry in entries if entry))
 
 

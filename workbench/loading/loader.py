@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -31,10 +31,12 @@ class Loader:
         self._building: list[SourceState] = []
         catalog.is_loaded = self._speaks_for
 
-    def source_for(self, path: object) -> SourceState:
+    def source_for(self, path: object, variables: Mapping[str, str] = os.environ) -> SourceState:
         """The source for a path, or for the path variables. A new one is not listed yet."""
         self.catalog.require_open()
-        paths = discovery.environment_paths() if path is None else (discovery.normalise(path),)
+        paths = (
+            discovery.environment_paths(variables) if path is None else (discovery.normalise(path),)
+        )
         for source in (*self.sources, *self._building):
             if source.from_environment == (path is None) and (
                 path is None or os.path.realpath(source.paths[0]) == os.path.realpath(paths[0])
@@ -42,10 +44,12 @@ class Loader:
                 return source
         return SourceState(paths, from_environment=path is None)
 
-    def load(self, source: SourceState) -> None:
+    def load(self, source: SourceState, variables: Mapping[str, str] = os.environ) -> None:
         """Load or reload it, bringing back any of its ops that were unregistered."""
         with self.lock:
-            paths = discovery.environment_paths() if source.from_environment else source.paths
+            paths = (
+                discovery.environment_paths(variables) if source.from_environment else source.paths
+            )
             if paths != source.paths:
                 discovery.entries_of(paths, Disk())  # A wrong path must not replace good ones.
                 source.paths = paths

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Protocol
 
-from workbench.loading import discovery, variables
+from workbench.loading import discovery, plugins, variables
 from workbench.loading.discovery import Target
 from workbench.loading.disk import Disk, Unreadable
 from workbench.loading.texts import Text
@@ -89,6 +89,7 @@ class Unit:
         self._states = states
         try:
             exec(self.text.code, vars(self.module))
+            plugins.after_running(self.run.path, self.module, set(self.run.definitions))
         finally:
             self._states = None
             self.wrote_to = {
@@ -116,6 +117,8 @@ class Unit:
     ) -> ModuleType:
         # C code passes an empty list, and then looks for the module in sys.modules.
         local = fromlist != [] and self.import_local((name, tuple(fromlist or ()), level))
+        if not local:
+            plugins.provide(name)
         module = local or builtins.__import__(name, globals, locals, fromlist, level)
         return _Importlib(self) if module is importlib else module
 

@@ -108,9 +108,14 @@ class Attempt:
                 if name in old and name not in touched:
                     claims[name] = old[name]
                     continue
+                definition = load.definition(name)
+                if definition.defect:
+                    raise LoadError(
+                        f"{display_path(run.path)}: {definition.defect}", path=run.path
+                    ) from definition.defect
                 earlier = old[name].source if name in old else None
                 preview = load.previews[name][0].source if name in load.previews else None
-                source = fingerprint(load.definition(name), preview, earlier)
+                source = fingerprint(definition, preview, earlier)
                 claims[name] = Claim(run.path, source, examples[name])
         return claims
 

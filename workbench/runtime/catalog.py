@@ -80,10 +80,13 @@ class Catalog:
             return lineage
         cell = notebook.current_cell()
         with self.lock:
-            if cell is None and name in self._drafts:
+            earlier = self._drafts.get(name)
+            if cell is None and earlier and not earlier.lacks(definition):
                 self._commit(lineage, ended=True, source=self._written.get(name))
             draft = self._draft(lineage, cell)
-            twice, draft.own, draft.uncommitted = draft.own is not None, definition, True
+            twice = draft.define(
+                definition, self.newest(lineage) if draft.own or draft.base else None
+            )
             draft.importing = origins.importing_frame()
             self._drafted(lineage, draft)
         if twice:
@@ -323,6 +326,19 @@ class Catalog:
                 )
             if program is not current:
                 self.swap([Step(lineage, program, None)])
+
+    def withdraw(self, lineage: Lineage, part: str) -> None:
+        """Take one part away from a dialect's op, and the op if that was all of it."""
+        with self.lock:
+            self.finish_draft(lineage)
+            current = lineage.current
+            if current is None or part not in current.definition.parts:
+                return
+            rest = {kind: each for kind, each in current.definition.parts.items() if kind != part}
+            if not rest:
+                return self.unregister(lineage, force=True)
+            source = fingerprint(current.definition.with_parts(rest), current.source)
+            self.swap([Step(lineage, lineage.program_for(source), source)])
 
     def unregister(self, lineage: Lineage, *, force: bool) -> None:
         if not force and self.native.users(lineage.name):

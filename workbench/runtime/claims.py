@@ -7,7 +7,7 @@ from functools import cached_property
 from workbench.errors import LoadError
 from workbench.runtime import files
 from workbench.runtime.catalog import Catalog, Step
-from workbench.runtime.definition import fingerprint
+from workbench.runtime.definition import Definition, fingerprint
 from workbench.runtime.drafts import succeed
 from workbench.runtime.examples import KeptExample
 from workbench.runtime.files import Load
@@ -76,7 +76,7 @@ class Update:
 
 
 def find_conflict(catalog: Catalog, updates: list[Update]) -> tuple[Update, LoadError] | None:
-    """An update that claims a name which another file would still claim after them all."""
+    """An update that clashes with what other files would still define after them all."""
     updated = {update.owner for update in updates}
     for update in reversed(updates):
         for name in update.asserted:
@@ -85,8 +85,20 @@ def find_conflict(catalog: Catalog, updates: list[Update]) -> tuple[Update, Load
             if lineage.current:
                 rivals += [claim for owner, claim in lineage.claims.items() if owner not in updated]
             for rival in rivals:
-                if rival.path != update.new[name].path:
-                    return update, files.claimed_twice(name, rival.path, update.new[name].path)
+                mine = update.new[name]
+                if rival.path != mine.path and not mine.source.definition.complements(
+                    rival.source.definition
+                ):
+                    return update, files.claimed_twice(name, rival.path, mine.path)
+            whole = _completed(
+                lineage.current.definition if lineage.current else None, name, update
+            )
+            if whole.defect and not any(
+                name in other.asserted for other in updates if other is not update
+            ):
+                error = LoadError(f"{files.display_path(update.new[name].path)}: {whole.defect}")
+                error.__cause__ = whole.defect
+                return update, error
     return None
 
 
@@ -99,17 +111,25 @@ class Plan:
         self._steps: dict[str, Step] = {}
         self._remove: dict[str, str] = {}
         owners = {update.owner for update in updates}
-        claimed = {name for update in updates for name in update.new}
         for update in updates:
             for name in update.asserted:
                 lineage = catalog.lineage(name)
                 catalog.finish_draft(lineage)
-                if step := _step(lineage, update.new[name], update):
+                so_far = self._steps[name].program if name in self._steps else lineage.current
+                if step := _step(lineage, so_far, update):
                     self._steps[name] = step
-            for name in update.old.keys() - claimed:
+        for update in updates:
+            for name in update.dropped:
                 lineage = catalog.lineage(name)
                 catalog.finish_draft(lineage)
-                if lineage.from_file and lineage.claims.keys() <= owners:
+                staying = [other.new[name] for other in updates if name in other.new]
+                parts = {*update.old[name].source.definition.parts}
+                parts -= {kind for claim in staying for kind in claim.source.definition.parts}
+                if staying and not parts:
+                    continue
+                if step := _step_without(lineage, parts, self._steps.pop(name, None)):
+                    self._steps[name] = step
+                elif lineage.from_file and lineage.claims.keys() <= owners:
                     self._remove[name] = gone.format(files.display_path(update.old[name].path))
 
         moved = {
@@ -136,10 +156,30 @@ class Plan:
                     default.close("its op was removed")
 
 
-def _step(lineage: Lineage, claim: Claim, update: Update) -> Step | None:
-    current, source = lineage.current, claim.source
-    earlier = [other.source.digest for other in lineage.claims.values()]
-    if source.digest in earlier and lineage.name not in update.insist:
+def _completed(current: Definition | None, name: str, update: Update) -> Definition:
+    """The source's definition, with the parts that other sources and cells have given the op."""
+    before = update.old[name].source.definition.parts if name in update.old else ()
+    return update.new[name].source.definition.completed_by(current, without=before)
+
+
+def _step_without(lineage: Lineage, theirs: set[str], so_far: Step | None) -> Step | None:
+    """What is left of the op when a source takes its parts away, if anything is."""
+    current = so_far.program if so_far else lineage.current
+    parts = current.definition.parts if current and theirs else {}
+    rest = {kind: part for kind, part in parts.items() if kind not in theirs}
+    if current is None or not rest:
+        return None
+    source = fingerprint(replace(current.definition, rules={}).with_parts(rest), current.source)
+    return Step(lineage, lineage.program_for(source, current), source)
+
+
+def _step(lineage: Lineage, current: Program | None, update: Update) -> Step | None:
+    source = update.new[lineage.name].source
+    unchanged = source.digest in [other.source.digest for other in lineage.claims.values()]
+    whole = _completed(current.definition if current else None, lineage.name, update)
+    if whole is not source.definition:
+        source = fingerprint(whole, source, current.source if current else None)
+    if unchanged and lineage.name not in update.insist:
         if current is None or not lineage.from_file or lineage.rolled_back:
             return None
         # The file has nothing new to say, so rules from cells still override its own.

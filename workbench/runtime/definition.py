@@ -1,7 +1,7 @@
 """What the user wrote for one op: a kernel, its schema and its rules."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from workbench.schema.schema import Attribute, Schema
 from workbench.schema.signatures import read_schema
 
 CPP = "cpp"
+_CAPABILITIES = ("infer", "execute", "compile", "backward", "serialize", "launch")
 
 
 @dataclass
@@ -38,6 +39,12 @@ class Definition:
     #: For a class, the forms of the rules that it has as methods.
     methods: Mapping[str, RuleForm] = field(default_factory=dict)
     rules: Mapping[str, Rule] = field(default_factory=dict)
+    #: For a dialect: what the user wrote, by kind, perhaps in several files; and what makes a
+    #: definition from a name and whichever of those there are.
+    parts: Mapping[str, Any] = field(default_factory=dict)
+    assemble: "Callable[[str, Mapping[str, Any]], Definition] | None" = None
+    #: How the parts disagree. It fails a load; in a cell, the next cell may mend it.
+    defect: Exception | None = None
 
     @property
     def name(self) -> str:
@@ -48,24 +55,57 @@ class Definition:
         return isinstance(self.kernel, type)
 
     @property
-    def capabilities(self) -> list[str]:
-        def has(name: str) -> bool:
-            if self.is_class and getattr(self.kernel, name, None) is not None:
-                return True
-            return name in self.rules or (name == "execute" and not self.is_class)
+    def provides(self) -> list[str]:
+        """What the kernel can do with nothing attached."""
+        if not self.is_class:
+            return ["execute"]
+        return [name for name in _CAPABILITIES[:-1] if getattr(self.kernel, name, None) is not None]
 
-        return list(filter(has, ("infer", "execute", "compile", "backward", "serialize"))) + [
-            "launch"
-        ] * (CPP in self.rules)
+    @property
+    def own_backends(self) -> dict[str, bool]:
+        return {"python": False} if "execute" in self.provides else {}
+
+    @property
+    def capabilities(self) -> list[str]:
+        present = {*self.provides, *("launch" if kind == CPP else kind for kind in self.rules)}
+        return [name for name in _CAPABILITIES if name in present]
 
     @property
     def backends(self) -> dict[str, bool]:
         """Each kernel's name, and whether it runs as launches. A plain call runs the first."""
-        python = {"python": False} if "execute" in self.capabilities else {}
         if CPP not in self.rules:
-            return python
+            return self.own_backends
         usable = not self.rules[CPP].outdated and "infer" in self.capabilities
-        return {CPP: True} | python if usable else python | {CPP: True}
+        return {CPP: True} | self.own_backends if usable else self.own_backends | {CPP: True}
+
+    def complements(self, other: "Definition") -> bool:
+        """Whether the two are different parts of one op, and so not rivals for its name."""
+        return (
+            bool(self.parts)
+            and self.assemble is other.assemble
+            and self.parts.keys().isdisjoint(other.parts)
+        )
+
+    def with_parts(self, parts: Mapping[str, Any]) -> "Definition":
+        """The definition made afresh from those parts, with the same rules."""
+        if self.assemble is None:
+            return self
+        made = self.assemble(self.name, parts)
+        for kind, rule in self.rules.items():
+            made = made.with_rule(kind, rule.function, own=rule.own)
+            made.rules[kind].outdated, made.rules[kind].warned = rule.outdated, rule.warned
+        return made
+
+    def completed_by(
+        self, other: "Definition | None", without: Collection[str] = ()
+    ) -> "Definition":
+        """With the parts that it lacks taken from `other`, except those in `without`."""
+        if other is None or self.assemble is not other.assemble:
+            return self
+        taken = {kind: part for kind, part in other.parts.items() if kind not in without}
+        return (
+            self.with_parts({**taken, **self.parts}) if taken.keys() - self.parts.keys() else self
+        )
 
     def has(self, kind: str) -> bool:
         return kind in self.rules or kind in self.methods
@@ -102,6 +142,8 @@ def fingerprint(definition: Definition, *earlier: Fingerprinted | None) -> Finge
     ]
     label = repr((kinds, schema.outputs, schema.make_tuple in (None, tuple), not schema.make_tuple))
     digest = kernel_digest = snapshot.add(label, definition.kernel)
+    for kind, part in sorted(definition.parts.items()):
+        digest = kernel_digest = snapshot.add(kind, part)
     for kind, rule in sorted(definition.rules.items()):
         digest = snapshot.add(f"{kind} {kind == CPP and rule.outdated}", rule.function)
     snapshot.finish()

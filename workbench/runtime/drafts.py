@@ -23,6 +23,7 @@ class Draft:
         self._inherited = base.definition if base else None
         #: The kernel that this run defined, with its own rules.
         self.own: Definition | None = None
+        self._written: Definition | None = None
         #: The revision that this run has made so far. A later commit takes its place and number.
         self.made: Program | None = None
         self.uncommitted = True
@@ -34,6 +35,19 @@ class Draft:
         definition = self.own or self._inherited
         assert definition is not None
         return definition
+
+    def lacks(self, definition: Definition) -> bool:
+        """Whether it is another part of what this run has begun to define."""
+        return self._written is not None and definition.complements(self._written)
+
+    def define(self, definition: Definition, newest: Definition | None) -> bool:
+        """Take a kernel, or a part to go with the newest's others. Say if the run had one."""
+        again = self.own is not None and not self.lacks(definition)
+        if self.own and not again:
+            definition = replace(definition, rules=self.own.rules)
+        self._written = definition.completed_by(self._written)
+        self.own, self.uncommitted = self._written.completed_by(newest), True
+        return again
 
     def attach(self, kind: str, function: object) -> None:
         attached = self.definition.with_rule(kind, function, own=self.own is not None)
@@ -47,6 +61,8 @@ class Draft:
         self, latest: Fingerprinted | None, warnings: list[str], *, ended: bool, failed: bool
     ) -> Fingerprinted:
         """What to commit. `latest` is what is current, and `ended` says that no more will come."""
+        if self.own:  # Plugins patch a part after they register it.
+            self.own = self.own.with_parts(self.own.parts)
         if self.own is None or self._inherited is None or self._before is None:
             return fingerprint(self.definition, latest, self._before)
         before, cell = self._before, self.cell

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench import _native
@@ -42,7 +42,8 @@ class Load:
         self.previews: dict[str, tuple[Program, _native.Holder]] = {}
         #: Holders that files made, which stay on their preview until the commit.
         self.holders: list[tuple[str, _native.Holder]] = []
-        self._definers: dict[str, FileRun] = {}
+        #: Several, if each has a different part of the op.
+        self._definers: dict[str, list[FileRun]] = {}
         self._rules: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
 
     def __contains__(self, name: str) -> bool:
@@ -51,8 +52,8 @@ class Load:
     def include(self, run: FileRun) -> None:
         """Count a run that is about to start, or one kept from the last load."""
         self.runs[id(run.namespace)] = run
-        for name in run.definitions:
-            self._claim(name, run)
+        for definition in run.definitions.values():
+            self._claim(definition, run)
         for name, kind, function in run.rules:
             self._rules[name].append((kind, function))
 
@@ -60,39 +61,48 @@ class Load:
         """Forget a run that failed. Its importer may catch the error and carry on."""
         del self.runs[id(run.namespace)]
         for name in run.definitions:
-            if self._definers.get(name) is run:
-                del self._definers[name]
+            if rest := [other for other in self._definers.pop(name, ()) if other is not run]:
+                self._definers[name] = rest
         for name, kind, function in run.rules:
             self._rules[name].remove((kind, function))
 
     def define(self, run: FileRun, definition: Definition) -> None:
-        name = definition.name
-        if name in run.definitions:
+        name, earlier = definition.name, run.definitions.get(definition.name)
+        if earlier and definition.complements(earlier):
+            definition = replace(definition, rules=earlier.rules)
+        elif earlier:
             self.warnings.append(defined_twice(name, os.path.basename(run.path)))
-        self._claim(name, run)
+        definition = definition.completed_by(earlier)
+        self._claim(definition, run)
         run.definitions[name] = definition
         self.previews.pop(name, None)
 
     def attach(self, run: FileRun, name: str, kind: str, function: Any) -> None:
-        attached = self._definers[name].definitions[name].with_rule(kind, function, own=True)
-        if self._definers[name] is run:
-            run.definitions[name] = attached
+        self.definition(name).with_rule(kind, function, own=True)  # It raises if it does not fit.
+        if self._definers[name] == [run]:
+            run.definitions[name] = run.definitions[name].with_rule(kind, function, own=True)
         else:
             run.rules.append((name, kind, function))
             self._rules[name].append((kind, function))
         self.previews.pop(name, None)
 
     def definition(self, name: str) -> Definition:
-        definition = self._definers[name].definitions[name]
+        written = [run.definitions[name] for run in self._definers[name]]
+        parts = {kind: part for each in written for kind, part in each.parts.items()}
+        rules = {kind: rule for each in written for kind, rule in each.rules.items()}
+        definition = replace(written[0], rules=rules).with_parts(parts) if parts else written[0]
         for kind, function in self._rules.get(name, ()):
             definition = definition.with_rule(kind, function, own=True)
         return definition
 
-    def _claim(self, name: str, run: FileRun) -> None:
-        first = self._definers.setdefault(name, run)
-        if first.path != run.path:  # One file may be reached both directly and through a link.
-            raise claimed_twice(name, first.path, run.path)
-        self._definers[name] = run
+    def _claim(self, definition: Definition, run: FileRun) -> None:
+        name = definition.name
+        # One file may be reached both directly and through a link.
+        others = [other for other in self._definers.get(name, ()) if other.path != run.path]
+        for other in others:
+            if not definition.complements(other.definitions[name]):
+                raise claimed_twice(name, other.path, run.path)
+        self._definers[name] = [*others, run]
 
 
 current_load: ContextVar[Load | None] = ContextVar("current_load", default=None)

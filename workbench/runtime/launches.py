@@ -71,6 +71,8 @@ class Declaration(NamedTuple):
     workspaces: list[int]
     #: For each of the flattened outputs, the input that it is, or FRESH.
     aliases: list[int]
+    #: Give the launches copies of the inputs, and report a write just past the end of anything.
+    guarded: bool = False
 
 
 class NativeKernel(Protocol):

@@ -72,13 +72,11 @@ def loads(
 
     revisions = []
     for record in list(iter(Unpickler(io.BytesIO(payload)).load, None)):
-        definition = read_definition(
-            record["kernel"],
-            record["name"],
-            record["outputs"],
-            record["mutates"],
-            record["signature"],
-        )
+        if record.get("parts"):
+            definition = record["assemble"](record["name"], record["parts"])
+        else:
+            fields = ("kernel", "name", "outputs", "mutates", "signature")
+            definition = read_definition(*(record[field] for field in fields))
         for kind, function in record["rules"].items():
             definition = definition.with_rule(kind, function, own=True)
             definition.rules[kind].outdated = kind in record.get("outdated", ())
@@ -113,10 +111,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 id(c): v for c, name, v in cells if not self._snapshot.is_shared(c, name)
             }
         record = {
+            "assemble": definition.assemble,  # First, so that loading imports the dialect first.
+            "parts": dict(definition.parts),
             "name": program.name,
             "number": program.number,
             "kernel": definition.kernel,
-            "signature": definition.schema.signature,
+            "signature": None if definition.parts else definition.schema.signature,
             "outputs": definition.options[0],
             "mutates": definition.options[1],
             "rules": {kind: rule.function for kind, rule in definition.rules.items()},

@@ -1,27 +1,20 @@
-"""The Python side of one revision, and of its instances. The bridge calls into these."""
+"""The Python side of one revision."""
 
 import dis
 import inspect
-import pickle
 import weakref
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench import _native, errors
-from workbench.errors import CallError, ContractError
+from workbench.errors import CallError
 from workbench.runtime import listing
 from workbench.runtime.definition import CPP, Definition, Fingerprinted
 from workbench.runtime.digests import digest
-from workbench.runtime.freezing import Freezer, old_classes_by_name
-from workbench.runtime.launches import Declaration, NativeKernel
-from workbench.schema.arrays import describe
-from workbench.schema.dtypes import Array
-from workbench.schema.schema import Ports
+from workbench.runtime.freezing import Freezer
+from workbench.runtime.instance import Instance, Specs, Translated
 from workbench.schema.spec import Spec
-
-_Specs = Ports[tuple[tuple[Any, ...], Any]]
 
 
 class Program:
@@ -51,7 +44,8 @@ class Program:
         self.key = f"{module}:{qualname}:{self.name}"
         self.capabilities = definition.capabilities
         self.backends = definition.backends
-        self.infer_reads = infer.reads if infer else []
+        self.usual_backend = [*self.backends.values(), False].index(False)
+        self.infer_reads = infer.reads if infer else range(len(definition.schema.attributes))
         is_method = "infer" in definition.methods and "infer" not in definition.rules
         self.infer_reads_state = is_method and _uses_self(kernel, "infer")
         self.binder = _native.Binder(definition.schema)
@@ -93,7 +87,16 @@ class Program:
         freezer = self._freezer = self._freezer or Freezer(self.source.snapshot)
         return freezer.freeze(code)
 
-    def create(self, arguments: dict[str, Any]) -> "Instance":
+    def create(self, arguments: dict[str, Any]) -> Instance:
+        if isinstance(self.definition, Translated):
+            instance = self.definition.instantiate(self, arguments)
+        else:
+            instance = Instance(self, self.new_object(arguments))
+        self._instances.add(instance)
+        return instance
+
+    def new_object(self, arguments: dict[str, Any]) -> Any:
+        """An object of the kernel's class, or None if the kernel is a function."""
         kernel = self.definition.kernel
         try:
             (inspect.signature(kernel) if self.definition.is_class else inspect.Signature()).bind(
@@ -106,14 +109,11 @@ class Program:
             ) from None
         except ValueError:
             pass  # A class of an extension, whose signature is unknown.
-        state = self.runnable(kernel)(**arguments) if self.definition.is_class else None
-        instance = Instance(self, state)
-        self._instances.add(instance)
-        return instance
+        return self.runnable(kernel)(**arguments) if self.definition.is_class else None
 
     def bind_specs(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[_Specs, tuple[Any, ...]]:
+    ) -> tuple[Specs, tuple[Any, ...]]:
         """The signature of a call whose inputs may be `Spec`s."""
 
         def hollow(value: Any) -> Any:
@@ -139,105 +139,13 @@ class Program:
 
     def locate(self, kind: str) -> str:
         rule = self.definition.rules.get(kind)
-        code = rule.function if rule else getattr(self.definition.kernel, kind, None)
+        code = (
+            rule.function if rule else getattr(self.definition.kernel, kind, self.definition.kernel)
+        )
         return listing.locate(self.source.snapshot, code, with_line=True)
 
     def warn(self, message: str) -> None:
         errors.warn(message)
-
-
-class Instance:
-    """What a holder holds: a program and, if its kernel is a class, an object of it."""
-
-    __slots__ = ("__weakref__", "_class", "execute", "program", "state")
-
-    def __init__(self, program: Program, state: Any) -> None:
-        self.program = program
-        self.state = state
-        self._class = program.runnable(program.definition.kernel) if state is not None else None
-        #: What the bridge calls, with no frame of ours in between. None until it is looked up.
-        self.execute: Callable[..., Any] | None = None
-
-    @property
-    def object(self) -> Any:
-        """The user's object, moved to the class that the program now runs."""
-        if self.state is not None:
-            cls = self.program.runnable(self.program.definition.kernel)
-            if cls is not self._class:
-                object.__setattr__(self.state, "__class__", cls)
-                self._class = cls
-        return self.state
-
-    def find_execute(self) -> Any:
-        program, source = self.program, self.program.source
-        frozen, kernel = program.frozen, source.definition.kernel
-        found = self.object.execute if source.definition.is_class else program.runnable(kernel)
-        if program.source is source and program.frozen == frozen:  # No edit came in between.
-            self.execute = found
-        return found
-
-    def infer(self, inputs: _Specs, attributes: Sequence[Any]) -> _Specs:
-        result = self._call_rule("infer", _as_specs(inputs), attributes)
-        specs = self.program.definition.schema.convert_specs(result)
-        return [[(spec.shape, spec.dtype) for spec in port] for port in specs]
-
-    def compile(self, inputs: _Specs, attributes: Sequence[Any]) -> None:
-        self._call_rule("compile", _as_specs(inputs), attributes)
-
-    def declare(self, inputs: _Specs, outputs: _Specs, attributes: Sequence[Any]) -> Declaration:
-        definition = self.program.definition
-        kernel: NativeKernel = definition.rules[CPP].function
-        return kernel.declare(definition.schema, _as_specs(inputs), _as_specs(outputs), attributes)
-
-    def backward(
-        self,
-        gradients: Ports[Array | None],
-        outputs: Ports[Array],
-        inputs: Ports[Array],
-        attributes: Sequence[Any],
-    ) -> Ports[Array | None]:
-        schema = self.program.definition.schema
-        leading = schema.nest_outputs(gradients), schema.nest_outputs(outputs)
-        if schema.make_tuple and len(schema.outputs) == 1:
-            leading = leading[0][0], leading[1][0]
-        return schema.convert_gradients(
-            self._call_rule("backward", inputs, attributes, *leading), inputs
-        )
-
-    def serialize(self) -> bytes:
-        try:
-            data = self.object.serialize()
-        except pickle.PicklingError:
-            with old_classes_by_name(self.program.source.snapshot):
-                data = self.object.serialize()
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise ContractError(
-                f"[{self.program.name}] serialize returned {describe(data)}. Return bytes."
-            )
-        return bytes(data)
-
-    def deserialize(self, data: bytes) -> None:
-        self.object.deserialize(data)
-
-    def _call_rule(
-        self, kind: str, inputs: Ports[Any], attributes: Sequence[Any], *leading: Any
-    ) -> Any:
-        program, definition = self.program, self.program.definition
-        rule = definition.rules.get(kind)
-        if rule is None or rule.form is None:
-            method = getattr(self.object, kind)
-            return definition.methods[kind].call(method, inputs, attributes, *leading)
-        if rule.outdated and not rule.warned:
-            rule.warned = True
-            errors.warn(
-                f"[{program.name}] its {kind} rule is older than its kernel. "
-                "Check that the rule still holds, and run its cell again."
-            )
-        return rule.form.call(program.runnable(rule.function), inputs, attributes, *leading)
-
-
-def _as_specs(ports: _Specs) -> Ports[Spec]:
-    return [[Spec(*pair) for pair in port] for port in ports]
 
 
 def _uses_self(cls: type, name: str) -> bool:

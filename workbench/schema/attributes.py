@@ -43,7 +43,7 @@ def _array(value: Any) -> Any:
 ANY = AttributeType("", lambda v: read_only(v) if isinstance(v, np.ndarray) else v, None)
 NONE = _scalar(types.NoneType)
 ARRAY = AttributeType("array", _array)
-_PLAIN: dict[Any, AttributeType] = {
+PLAIN: dict[Any, AttributeType] = {
     int: _scalar(int),
     float: _scalar(float, int, np.floating),
     bool: _scalar(bool),
@@ -51,14 +51,14 @@ _PLAIN: dict[Any, AttributeType] = {
     np.dtype: AttributeType("dtype", as_dtype),
     types.NoneType: NONE,
 }
-ACCEPTED = ", ".join(t.text for t in _PLAIN.values()) + ", a Literal, or lists, tuples and unions"
+ACCEPTED = ", ".join(t.text for t in PLAIN.values()) + ", a Literal, or lists, tuples and unions"
 
 
 def attribute_type(annotation: Any, *, arrays: bool = False) -> AttributeType | None:
     """What the annotation stands for, or None if no attribute can have it."""
     origin, arguments = annotations.split(annotation)
-    if isinstance(origin, type) and origin in _PLAIN:
-        return _PLAIN[origin]
+    if isinstance(origin, type) and origin in PLAIN:
+        return PLAIN[origin]
     if origin is typing.Literal:
         return _literal(arguments)
     if origin is typing.Union:
@@ -66,13 +66,13 @@ def attribute_type(annotation: Any, *, arrays: bool = False) -> AttributeType | 
         if None not in members:
             return union(*filter(None, members))
         if any(getattr(member, "__name__", "") == "_DTypeDict" for member in arguments):
-            return _PLAIN[np.dtype]  # numpy.typing.DTypeLike
+            return PLAIN[np.dtype]  # numpy.typing.DTypeLike
     if annotations.is_array(annotation):
         return ARRAY if arrays else None
     if any(origin is kind for kind in annotations.SEQUENCES):
         items = [attribute_type(item) for item in arguments if item is not ...]
         fixed = origin is tuple and bool(arguments) and ... not in arguments
-        return None if None in items else _sequence(origin, [*filter(None, items)], fixed)
+        return None if None in items else sequence(origin, [*filter(None, items)], fixed)
     return None
 
 
@@ -112,7 +112,7 @@ def _literal(choices: tuple[Any, ...]) -> AttributeType:
     return AttributeType(f"Literal[{', '.join(map(repr, choices))}]", convert)
 
 
-def _sequence(origin: Any, items: list[AttributeType], fixed: bool) -> AttributeType:
+def sequence(origin: Any, items: list[AttributeType], fixed: bool) -> AttributeType:
     def convert(value: Any) -> Any:
         if not isinstance(value, list | tuple) or (fixed and len(value) != len(items)):
             raise TypeError

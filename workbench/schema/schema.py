@@ -44,6 +44,13 @@ class Port:
     def label(self, index: int) -> str:
         return f"{self.name}[{index}]" if self.arity is Arity.DYNAMIC else self.name
 
+    def takes(self, count: int) -> bool:
+        return (
+            self.arity is Arity.DYNAMIC
+            or count == 1
+            or (self.arity is Arity.OPTIONAL and not count)
+        )
+
     def nest(self, values: Sequence[Any]) -> Any:
         """This port's values as user code sees them: a list, one value, or None."""
         return list(values) if self.arity is Arity.DYNAMIC else values[0] if values else None
@@ -116,6 +123,22 @@ class Schema:
         """Values for the outputs, in the form of the op's result."""
         values = [output.nest(port) for output, port in zip(self.outputs, ports, strict=True)]
         return self.make_tuple(values) if self.make_tuple else values[0] if values else None
+
+    def arguments(
+        self, inputs: Ports[Any], attributes: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The `args` and `kwargs` for these inputs, and for attributes given by name."""
+        ports, args, kwargs = iter(inputs), [], dict(attributes)
+        for p in self.parameters:
+            if p.passing is inspect.Parameter.VAR_POSITIONAL:
+                args += next(ports)
+            elif isinstance(p, Input):
+                args.append(p.nest(next(ports)))
+            elif p.passing is not inspect.Parameter.KEYWORD_ONLY:
+                if p.name not in kwargs and not p.has_default:
+                    raise CallError(f"[{self.name}] attribute {p.name!r} is missing. Give it.")
+                args.append(kwargs.pop(p.name, p.default))
+        return tuple(args), kwargs
 
     def map_inputs(
         self, function: Callable[[Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]

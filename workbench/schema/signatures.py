@@ -15,7 +15,7 @@ from workbench.schema.schema import Arity, Attribute, Input, Port, Schema
 
 def read_schema(name: str, signature: inspect.Signature, outputs: Any, mutates: Any) -> Schema:
     """The schema for a resolved signature and the options of `wb.op`."""
-    mutated = _names(name, "mutates", mutates)
+    mutated = read_names(name, "mutates", mutates)
     parameters = tuple(_read_parameter(name, p, mutated) for p in signature.parameters.values())
     inputs = [p.name for p in parameters if isinstance(p, Input)]
     for unknown in mutated:
@@ -28,7 +28,7 @@ def read_schema(name: str, signature: inspect.Signature, outputs: Any, mutates: 
     return Schema(name, signature, parameters, ports, make_tuple)
 
 
-def _names(op: str, option: str, value: Any) -> tuple[str, ...]:
+def read_names(op: str, option: str, value: Any) -> tuple[str, ...]:
     names = (value,) if isinstance(value, str) else value
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise DefinitionError(f"[{op}] {option} is {value!r}. Give a tuple of names.")
@@ -103,7 +103,7 @@ def _input(op: str, p: inspect.Parameter, bare: bool, mutated: bool) -> Input:
 def _read_outputs(
     op: str, annotation: Any, outputs: Any, mutates: bool
 ) -> tuple[tuple[Port, ...], Callable[[Iterable[Any]], Any] | None]:
-    names = None if outputs is None else _names(op, "outputs", outputs)
+    names = None if outputs is None else read_names(op, "outputs", outputs)
     origin, members = annotations.split(annotation)
     make_tuple: Callable[[Iterable[Any]], Any] | None = None
     if annotation is EMPTY or annotation is Any or (origin is tuple and not members and names):

@@ -1,0 +1,37 @@
+// Memory for kernels that are written in Python but work on raw addresses.
+
+#include "bridge/arrays.h"
+#include "bridge/caller.h"
+#include "module/bindings.h"
+
+namespace wb::module {
+namespace {
+
+using namespace bridge;
+
+py::tuple WithAddress(Tensor tensor) {
+  GiveToPython(tensor);
+  return py::make_tuple(Object(tensor.owner), reinterpret_cast<uintptr_t>(tensor.data));
+}
+
+py::tuple GuardedEmpty(const std::vector<int64_t>& shape, py::handle dtype) {
+  Spec spec{ToDType(dtype), {}};
+  spec.shape.assign(shape.data(), shape.size());
+  return WithAddress(Tensor::Allocate(spec, true));
+}
+
+py::tuple GuardedCopy(py::object array) {
+  const Tensor tensor = OwningTensor(std::move(array));
+  return WithAddress(tensor.contiguous ? tensor.Copy(true)
+                                       : PythonCaller().Gather(tensor).Copy(true));
+}
+
+}  // namespace
+
+void BindBuffer(py::module_& m) {
+  m.def("guarded_empty", GuardedEmpty);
+  m.def("guarded_copy", GuardedCopy);
+  m.def("overrun", [](py::object array) { return OwningTensor(std::move(array)).Overrun(); });
+}
+
+}  // namespace wb::module

@@ -1,0 +1,1 @@
+"""Other frameworks' ways to write an op, each translated into an ordinary definition."""

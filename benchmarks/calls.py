@@ -1,5 +1,6 @@
 """The cost of a checked call, and of the import."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ def add(a: Any, b: Any, *, alpha: float = 1.0) -> Any:
     return a + b
 
 
+@functools.cache
 def torch_op() -> Callable[..., Any]:
     @torch.library.custom_op("bench::add", mutates_args=())
     def op(a: torch.Tensor, b: torch.Tensor, *, alpha: float = 1.0) -> torch.Tensor:

@@ -93,8 +93,14 @@ def test_a_pickle_from_the_future_or_another_python_says_so(bench):
         restore(version, (3, 4), payload)
 
 
-def test_format_1_still_opens():
+@pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).parent.glob("stored/*")), ids=lambda p: p.stem
+)
+def test_stored_pickles_still_open(stored):
     """The files hold `outer` from FILES. They are never made again."""
-    stored = Path(__file__).parent / "stored" / f"format1-python3.{sys.version_info.minor}.pickle"
+    if not stored.stem.endswith(f"python3.{sys.version_info.minor}"):
+        with pytest.raises(wb.LoadError, match="Open it with that version"):
+            pickle.loads(stored.read_bytes())
+        return
     result, pullback = pickle.loads(stored.read_bytes()).vjp(X)
     assert result.y.tolist() == [201, 203, 205] and pullback((X, None)).tolist() == [0, 2, 4]

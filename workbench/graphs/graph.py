@@ -1,5 +1,6 @@
 """A traced function, run natively."""
 
+import gc
 import itertools
 from collections.abc import Callable
 from typing import Any, Self
@@ -142,10 +143,15 @@ class Graph(text.Suggesting):
     def _retrace(self, specs: list[Spec]) -> Plan:
         spare = self._plan.trace.holders if self._plan else []
         trace = Trace(self._layout, specs, spare)
+        # All that is made here stays, so collections would only make building superlinear.
+        collecting = gc.isenabled()
+        gc.disable()
         try:
             trace.run(self._function)
             self._plan = Plan(trace, trace.bindings)
         finally:
+            if collecting:
+                gc.enable()
             kept = set(self._plan.trace.holders if self._plan else ())
             for holder in {*spare, *trace.holders} - kept:
                 holder.close()

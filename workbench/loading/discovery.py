@@ -75,7 +75,7 @@ def _entries_of(path: str, disk: Disk) -> list[Entry]:
     if isinstance(listing, Unreadable):
         if listing.code != errno.ENOTDIR:
             raise unreadable(path, listing)
-        if not path.endswith(".py"):
+        if not path.lower().endswith(".py"):
             raise LoadError(
                 f"Cannot load {display_path(path)}: it is not a Python file. "
                 "Give a .py file, a folder or a package.",

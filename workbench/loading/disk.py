@@ -73,8 +73,10 @@ class Disk:
         """The existing folders in which a change could alter an answer."""
         folders = set()
         for question, path in list(self._facts):
-            folders.add(path if question is _list else os.path.dirname(path))
-            if os.path.islink(path):
+            above = os.path.dirname(path)
+            folders.add(path if question is _list else above)
+            beside = self._facts.get((_list, above))
+            if (not isinstance(beside, Listing) or beside.links) and os.path.islink(path):
                 folders |= {os.path.dirname(path), os.path.dirname(os.path.realpath(path))}
         return {_nearest_existing(folder) for folder in folders}
 

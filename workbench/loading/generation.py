@@ -1,5 +1,6 @@
 """One complete set of a source's modules. A reload builds the next one beside it."""
 
+import functools
 import itertools
 import os
 import sys
@@ -126,7 +127,8 @@ class Generation:
     def still_valid(self, disk: Disk) -> list[Unit]:
         """The units that need not run again: neither they nor what they import has changed."""
         units = dict(self.units)
-        changed = {location for location, unit in units.items() if unit.is_outdated(disk)}
+        find = functools.cache(lambda folder, name: discovery.find(folder, name, disk))
+        changed = {location for location, unit in units.items() if unit.is_outdated(disk, find)}
         dependents: dict[str, list[str]] = defaultdict(list)
         for location, unit in units.items() if changed else ():
             for needed in list(unit.needs):

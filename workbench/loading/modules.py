@@ -103,14 +103,14 @@ class Unit:
         data = self.files[path] = self._table().disk.read(path)
         return data
 
-    def is_outdated(self, disk: Disk) -> bool:
+    def is_outdated(self, disk: Disk, find: Callable[[str, str], Target | None]) -> bool:
         if self.target.folder and discovery.folder_target(self.target.folder, disk) != self.target:
             return True
         if self.target.has_code and disk.read(self.target.path) != self.data:
             return True
         if any(disk.read(path) != data for path, data in list(self.files.items())):
             return True
-        return any(discovery.find(*key, disk) != found for key, found in list(self.lookups.items()))
+        return any(find(*key) != found for key, found in list(self.lookups.items()))
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0

@@ -20,6 +20,7 @@ class Watcher:
         """`on_change` returns False if it is a bad moment, and is then called again shortly."""
         self._folders, self._on_change = folders, on_change
         self._stopped = False
+        self._watching: set[str] = set()
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name=_THREAD_NAME, daemon=True)
         self._thread.start()
@@ -30,8 +31,9 @@ class Watcher:
         return self._thread.is_alive()
 
     def restart(self) -> None:
-        """Ask for the folders again."""
-        self._wake.set()
+        """Move to other folders, if they have changed."""
+        if self._folders() != self._watching:
+            self._wake.set()
 
     def interrupt(self) -> None:
         """Pass Ctrl-C on to the thread, which may be running a file that never ends."""
@@ -63,7 +65,7 @@ class Watcher:
             return
         # Whatever changed before the watch was in place has to be looked for once.
         due = True
-        folders = self._folders()
+        folders = self._watching = self._folders()
 
         def matters(_: object, path: str) -> bool:
             return os.path.dirname(path) in folders or path in folders

@@ -52,8 +52,8 @@ class Load:
     def include(self, run: FileRun) -> None:
         """Count a run that is about to start, or one kept from the last load."""
         self.runs[id(run.namespace)] = run
-        for definition in run.definitions.values():
-            self._claim(definition, run)
+        for name in run.definitions:  # A kept run was checked against the others when it ran.
+            self._definers.setdefault(name, []).append(run)
         for name, kind, function in run.rules:
             self._rules[name].append((kind, function))
 

@@ -7,6 +7,13 @@ import pytest
 
 import workbench as wb
 
+# A process started in the background inherits an ignored SIGINT.
+PRELUDE = """import signal
+import numpy as np
+import workbench as wb
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+
 
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
@@ -28,7 +35,7 @@ def python(tmp_path):
     def run(program, *arguments):
         script = tmp_path / "programs" / "program.py"
         script.parent.mkdir(exist_ok=True)
-        script.write_text("import numpy as np\nimport workbench as wb\n" + textwrap.dedent(program))
+        script.write_text(PRELUDE + textwrap.dedent(program))
         command = [sys.executable, script, *map(str, arguments)]
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=120, cwd=script.parent

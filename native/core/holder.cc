@@ -26,7 +26,7 @@ uint32_t& Holder::Running(const Lock& lock) {
 void Holder::CheckOpen(const Lock&) const {
   if (closed_) {
     Fail(Fault::kStale, entry_->op(), "holder ", id_, " ended when ", closure_,
-         ". Make a new one with op.holder().");
+         ". Make a new one with op.holder(), or trace its graph again.");
   }
 }
 

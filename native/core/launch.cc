@@ -27,6 +27,19 @@ void RunBlock(const std::string& op, const Launch& launch, const uint64_t* slots
   }
 }
 
+/// NumPy reads such an input as it was before the writes, and so must a kernel.
+bool OverlapsMutated(const Schema& schema, const Call& call, const Tensor& tensor) {
+  const Tensor* other = call.inputs.values.begin();
+  for (size_t port = 0; port < schema.inputs.size(); other += call.inputs.counts[port++]) {
+    for (size_t i = 0; schema.inputs[port].mutated && i < call.inputs.counts[port]; ++i) {
+      const uint64_t mine = Address(tensor.data), theirs = Address(other[i].data);
+      if (other[i].contiguous && mine < theirs + other[i].bytes() && theirs < mine + tensor.bytes())
+        return true;
+    }
+  }
+  return false;
+}
+
 void CheckGuard(const std::string& op, const Tensor& tensor, const std::string& what) {
   if (tensor.Overrun()) {
     Fail(Fault::kContract, op, "the kernel wrote past the end of ", what, ", which is ",
@@ -70,6 +83,9 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
     for (size_t i = 0; i < call.inputs.counts[port]; ++i, ++input) {
       const Tensor* dense = input;
       if (!input->contiguous) dense = &scratch.emplace_back(caller.Gather(*input));
+      if (!guarded && !schema.inputs[port].mutated && OverlapsMutated(schema, call, *dense)) {
+        dense = &scratch.emplace_back(dense->Copy());
+      }
       if (guarded) {
         dense = &scratch.emplace_back(dense->Copy(true));
         guards.emplace_back(scratch.size() - 1, "input " + schema.inputs[port].Label(i));

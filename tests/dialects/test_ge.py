@@ -266,8 +266,9 @@ def test_backends_and_a_binary_for_another_machine(plugin):
         """
         @register_op_impl(op_type="Op")
         class Impl:
+            @staticmethod
             @register_kernel(backend=OpBackend.DEVICE)
-            def execute(self, x) -> None: view(like(x))[:] = x.placement + 10
+            def execute(x) -> None: view(like(x))[:] = x.placement + 10
             @register_kernel(backend=OpBackend.HOST)
             def execute(self, x) -> None: view(like(x))[:] = x.placement
             def declare_launch_args(self, x, y) -> None:

@@ -49,7 +49,7 @@ def test_oneflow_functions_are_looked_up_at_each_call(bench):
     with pytest.raises(wb.ContractError, match=r"\(1, 2\)"):
         op(X, X)
     with pytest.raises(wb.DefinitionError, match="saves names 'y'"):
-        oneflow.register("two", module, outputs=("z",))
+        oneflow.register("two", module, outputs=("z",), saves=("x", "y"))
 
 
 def same(x, **constants):

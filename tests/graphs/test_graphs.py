@@ -127,6 +127,47 @@ def test_in_place_ops_run_in_program_order(ops):
     assert total[0] == 4
 
 
+def test_views_of_an_array_that_the_function_made_start_afresh(ops):
+    kept = np.zeros(6)
+
+    def model(x):
+        halves = np.zeros((2, 3))
+        ops.add_to(halves[0], x), ops.add_to(halves.T[:, 1], 2), ops.add_to(kept[::2], x)
+        return halves
+
+    graph = wb.trace(model, X)
+    outer = wb.trace(lambda x: graph(x), X)
+    for run in (graph, graph, outer, outer):
+        assert run(X).tolist() == [[1, 2, 3], [2, 2, 2]]
+    assert kept[4] == 12
+
+
+def test_a_constant_rewritten_while_tracing_is_refused(ops):
+    def model(x):
+        y = ops.mul(x, constant := np.ones(3))
+        constant *= 5
+        return y
+
+    with pytest.raises(wb.CallError, match="changed an array"):
+        wb.trace(model, X)
+
+
+def test_a_nested_graph_keeps_what_it_recorded(ops):
+    graphs = [wb.trace(lambda x, s: ops.mul(ops.mul(x, k), s), X, 1.0) for k in (2, 3)]  # noqa: B023
+    result = wb.trace(graphs[0], X, 1.0)(X.astype("float32"), 10.0)
+    np.testing.assert_array_equal(result, np.float32([20, 40, 60]), strict=True)
+
+
+def test_vjp_sees_a_mutation_through_an_alias(ops):
+    def model(x):
+        total = ops.mul(X, X)
+        ops.add_to(ops.add_to(total, 1), x)
+        return ops.mul(total, x)
+
+    with pytest.raises(wb.UnsupportedError, match=r"node 2 \(add_to\)"):
+        wb.trace(model, X).vjp(X)
+
+
 def test_each_node_has_a_holder_unless_it_came_with_one(bench):
     @bench.op
     class Count:

@@ -110,6 +110,17 @@ def test_in_place_inputs_of_any_layout(bench, gain, dtype):
     assert wb.trace(lambda x: gain(bump(bump(gain(x)))), x)(x).tolist() == [80, 40, 80, 40]
 
 
+def test_an_input_that_overlaps_a_mutated_one_is_read_as_it_was(bench):
+    add = bench.op(lambda a, b: None, name="add", mutates="a")
+    add.infer(lambda a, b: None)
+    add.cpp(
+        "void kernel(wb::Out<double> a, wb::In<double> b) { for (int i = 0; i < a.size; ++i) a[i] += b[i]; }"
+    )
+    ones = np.ones(4)
+    add(ones[1:], ones[:-1])
+    assert ones.tolist() == [1, 2, 2, 2]
+
+
 def test_blocks_cover_the_work_from_many_threads_and_after_a_fork(python):
     program = """
         import os, warnings
@@ -230,7 +241,7 @@ def test_a_failed_build_explains_itself_and_keeps_the_last_good_kernel(gain, sou
             "not a std::exception",
         ),
         ("int kernel(wb::In<float> x, wb::Out<float> y, double k) { return 7; }", "status 7"),
-        (cpp("0", "wb::In<T> x, wb::Out<T> y, int k"), "does not fit the value"),
+        (cpp("0", "wb::In<T> x, wb::Out<T> y, int k"), "`int k` cannot take"),
         (
             "void kernel(wb::In<double> x, wb::Out<double> y, double k) {}",
             "'x' is float32, but its C",

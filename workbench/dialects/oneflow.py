@@ -49,7 +49,7 @@ def register(
     if not isinstance(name, str) or not name:
         raise DefinitionError(f"An op cannot be named {name!r}. Give register a name first.")
     ins, outs = read_names(name, "inputs", inputs), read_names(name, "outputs", outputs)
-    saved = read_names(name, "saves", saves)
+    saved = outs if saves == ("y",) and "y" not in ins + outs else read_names(name, "saves", saves)
     if unknown := [each for each in saved if each not in ins + outs]:
         raise DefinitionError(
             f"[{name}] saves names {unknown[0]!r}, which is none of {', '.join(ins + outs)}. "

@@ -243,9 +243,17 @@ class _Instance(Instance):
         if "infer" in program.definition.rules:
             return super().run_infer(inputs, attributes)
         metas = [MetaTensor(port[0].dtype, port[0].shape) for port in inputs]
-        result = _call(
-            program.runnable(program.definition.parts["paddle"][1]), *self._split(metas, attributes)
+        rule = program.runnable(program.definition.parts["paddle"][1])
+        arrays, constants = self._split(metas, attributes)
+        takes, declared = (
+            inspect.signature(rule).parameters,
+            program.definition.schema.signature.parameters,
         )
+        if not any(p.kind is _P.VAR_KEYWORD for p in takes.values()):  # It may ignore defaults.
+            constants = {
+                k: v for k, v in constants.items() if k in takes or v is not declared[k].default
+            }
+        result = _call(rule, arrays, constants)
 
         def spec(meta: Any) -> Spec:
             if not isinstance(meta, MetaTensor):

@@ -1,5 +1,6 @@
 """Chaining the backward rules of a graph's nodes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
 
 
+def _pairs(ports: Iterable[tuple[list[Any], list[Array]]]) -> list[tuple[Any, Array]]:
+    return [pair for numbers, port in ports for pair in zip(numbers, port, strict=False)]
+
+
 class Tape:
     """Watches one run, and keeps what the nodes that depend on the graph's inputs need."""
 
@@ -22,6 +27,8 @@ class Tape:
         self.inputs = [Spec(array.shape, array.dtype) for array in inputs]
         #: For each such node: its index, its pullback if it has one, and the values that it set.
         self.steps: list[tuple[int, Pullback | None, set[int]]] = []
+        #: For a value that an in-place op has returned, all the values that are that array.
+        self._names: dict[Any, set[int]] = {}
         self._active = {number for number, array in enumerate(inputs) if is_inexact(array.dtype)}
 
     def __call__(
@@ -33,15 +40,20 @@ class Tape:
         outputs: Ports[Array],
     ) -> None:
         binding = self.plan.bindings[index]
-        if self._active.isdisjoint(value for port in binding.inputs for value in port):
-            return
         declared = binding.program.definition.schema.inputs
         ports = zip(declared, binding.inputs, inputs, strict=True)
         mutated = [(numbers, port) for p, numbers, port in ports if p.mutated]
+        for value, array in _pairs(zip(binding.outputs, outputs, strict=True)):
+            for other, original in _pairs(mutated):
+                if array is original:
+                    self._names[value] = names = self._names.setdefault(other, {other})
+                    names.add(value)
+        if self._active.isdisjoint(value for port in binding.inputs for value in port):
+            return
         written = {
-            value
-            for numbers, port in [*zip(binding.outputs, outputs, strict=True), *mutated]
-            for value, array in zip(numbers, port, strict=False)
+            name
+            for value, array in _pairs([*zip(binding.outputs, outputs, strict=True), *mutated])
+            for name in self._names.get(value, [value])
             if is_inexact(array.dtype)
         }
         self._active |= written

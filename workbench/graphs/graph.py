@@ -2,7 +2,7 @@
 
 import gc
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
 from workbench import _native
@@ -47,16 +47,16 @@ class Graph(text.Suggesting):
         counter = itertools.count()
         self._layout = tuple(map_leaves(lambda _: Place(next(counter)), a) for a in arguments)
         self._flat = all(type(part) is Place for part in self._layout)
-        leaves = match_leaves(self._layout, arguments)
-        given = [
-            a if isinstance(a, Spec) else self._input(i, a, False) for i, a in enumerate(leaves)
-        ]
+        given = self._inputs(self._leaves(arguments), (), specs=True)
         self._retrace([Spec(each.shape, each.dtype) for each in given])
 
     def __call__(self, /, *arrays: Any) -> Any:
         """Run it. The arguments are laid out as those that it was traced with."""
         if _native.is_recording():  # Inside another trace, its calls become that one's nodes.
-            return self._function(*arrays)
+            trace = self._open_plan().trace
+            return (
+                self._function(*arrays) if trace.reads_specs else trace.replay(self._leaves(arrays))
+            )
         plan, _, results = self._run(arrays, tape=False)
         return plan.nest(results)
 
@@ -93,7 +93,7 @@ class Graph(text.Suggesting):
         self, arguments: tuple[Any, ...], *, tape: bool
     ) -> tuple[Plan, Tape | None, list[Any]]:
         plan = self._open_plan()
-        inputs = self._inputs(plan, arguments)
+        inputs = self._inputs(self._leaves(arguments), plan.mutated)
         if plan.native.pending:
             for node in plan.trace.nodes:
                 node.holder._route()
@@ -110,13 +110,31 @@ class Graph(text.Suggesting):
             with self._lock:
                 plan = self._renew([Spec(array.shape, array.dtype) for array in inputs])
 
-    def _inputs(self, plan: Plan, arguments: tuple[Any, ...]) -> list[Array]:
+    def _leaves(self, arguments: tuple[Any, ...]) -> list[Any]:
+        if len(arguments) != len(self._layout):
+            raise CallError(
+                f"The graph of {self._name} takes {text.count(len(self._layout), 'argument')}, "
+                f"but got {len(arguments)}."
+            )
         try:
-            flat = self._flat and len(arguments) == len(self._layout)
-            leaves = arguments if flat else list(match_leaves(self._layout, arguments))
+            return list(arguments if self._flat else match_leaves(self._layout, arguments))
         except ValueError as error:
             raise CallError(f"The graph of {self._name} got {error}.") from None
-        return [self._input(i, leaf, i in plan.mutated) for i, leaf in enumerate(leaves)]
+
+    def _inputs(
+        self, leaves: list[Any], mutated: Collection[int], *, specs: bool = False
+    ) -> list[Any]:
+        """The leaves as arrays. As in a call, a bare number follows the others' dtype."""
+        numbers = []
+        for index, leaf in enumerate(leaves):
+            if type(leaf) in (int, float, complex, bool) and index not in mutated:
+                numbers.append(index)
+            elif not (specs and isinstance(leaf, Spec)):
+                leaves[index] = self._input(index, leaf, index in mutated)
+        dtypes = [a.dtype for i, a in enumerate(leaves) if i not in numbers] if numbers else []
+        for index in numbers:
+            leaves[index] = Number(self._name, leaves[index]).beside(dtypes)
+        return leaves
 
     def _input(self, index: int, value: Any, mutated: bool) -> Array:
         try:
@@ -161,7 +179,7 @@ class Graph(text.Suggesting):
         plan = self._plan
         if plan is None:
             return f"graph {self._name} (closed)"
-        first = len(plan.trace.inputs) + len(plan.trace.scratch)
+        first = len(plan.trace.inputs) + sum(len(each.values) for each in plan.trace.scratch)
 
         def name(value: Any) -> str:
             if isinstance(value, Number):

@@ -35,8 +35,10 @@ class Binding:
 
 
 class Node:
-    def __init__(self, index: int, holder: Holder, backend: str | None, caller: FrameType) -> None:
-        self.index, self.holder, self.backend = index, holder, backend
+    def __init__(
+        self, index: int, callee: Any, holder: Holder, backend: str | None, caller: FrameType
+    ) -> None:
+        self.index, self.callee, self.holder, self.backend = index, callee, holder, backend
         #: As they were written, so that an edit to the op's defaults or signature is followed.
         self.args: tuple[Any, ...] = ()
         self.kwargs: dict[str, Any] = {}

@@ -28,7 +28,11 @@ class Plan:
         operands = [value for binding in bindings for port in binding.inputs for value in port]
         constants = {id(v): v for v in (*operands, *leaves) if isinstance(v, np.ndarray)}
         self.constants: list[Array] = list(constants.values())
-        given = [*trace.inputs, *(value for value, _ in trace.scratch), *self.constants]
+        given = [
+            *trace.inputs,
+            *(value for each in trace.scratch for value in each.values),
+            *self.constants,
+        ]
         made = [value for binding in bindings for port in binding.outputs for value in port]
         numbers = {id(value): number for number, value in enumerate(given + made)}
 
@@ -60,10 +64,9 @@ class Plan:
         self, inputs: list[Array], observer: Callable[..., None] | None
     ) -> list[Any] | None:
         """The results' leaves, or None if an op has been edited since the plan was made."""
-        given = (
-            inputs + [a.copy() for _, a in scratch] if (scratch := self.trace.scratch) else inputs
-        )
-        given = given + self.constants
+        given = inputs + self.constants
+        if scratch := self.trace.scratch:
+            given[len(inputs) : len(inputs)] = [view for each in scratch for view in each.fresh()]
         position: list[int] = []
         try:
             results = self.native.execute(given, observer, position)

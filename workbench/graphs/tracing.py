@@ -1,7 +1,8 @@
 """Recording the op calls that a function makes."""
 
+import gc
 import sys
-import weakref
+import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from types import FrameType
@@ -10,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from workbench import _native
-from workbench.errors import CallError, StaleError
+from workbench.errors import CallError, ContractError, StaleError
 from workbench.graphs.nodes import Binding, Node
+from workbench.graphs.scratch import Scratch, root_of
 from workbench.graphs.values import Traced, map_leaves
 from workbench.live.holder import Holder
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Arity
 from workbench.schema.spec import Spec
+
+_CHECKED_BYTES = 2**20
 
 
 class Trace:
@@ -37,7 +41,8 @@ class Trace:
         #: Whether the function could have gone another way with other shapes or dtypes.
         self.reads_specs = False
         #: Arrays that the function made and ops then wrote to. Each run starts from a copy.
-        self.scratch: list[tuple[Traced, Array]] = []
+        self.scratch: list[Scratch] = []
+        self._checksums: dict[int, int] = {}
         self._layout = layout
         self._spare: defaultdict[str, deque[Holder]] = defaultdict(deque)
         for holder in spare:
@@ -51,6 +56,7 @@ class Trace:
             self.result = map_leaves(self._result, function(*arguments))
         finally:
             _native.swap_recorder(outer)
+        self._check_constants(v for b in self.bindings for port in b.inputs for v in port)
         self._find_scratch()
 
     def _result(self, value: Any) -> Any:
@@ -70,13 +76,14 @@ class Trace:
         recorder = _native.swap_recorder(None)  # A rule or an __init__ may call ops too.
         try:
             holder, backend = self._holder_for(callee)
-            node = Node(len(self.nodes), holder, backend, _caller())
+            node = Node(len(self.nodes), callee, holder, backend, _caller())
             node.args, node.kwargs = (
                 tuple(map(self._keep, args)),
                 {k: self._keep(v) for k, v in kwargs.items()},
             )
             with node.blaming():
                 binding = node.bind(self)
+                self._check_constants(value for port in binding.inputs for value in port)
                 if any(isinstance(value, Traced) for value in binding.attributes):
                     raise CallError(
                         f"[{binding.program.name}] an attribute cannot be a traced value. "
@@ -108,25 +115,66 @@ class Trace:
 
     def _find_scratch(self) -> None:
         """Find the mutated constants that nothing but this trace can reach any more."""
-        mutated = {
-            id(value): weakref.ref(value)
+        found = {id(root): Scratch(root) for root in self._mutated_roots()}
+        if not found:
+            return
+
+        def stand_in(value: Any) -> Any:
+            scratch = found.get(id(root_of(value))) if isinstance(value, np.ndarray) else None
+            return scratch.stand_in(self, value) if scratch else value
+
+        self._substitute(stand_in)
+        gc.collect(0)  # The function's own cycles do not count as reaching them.
+        held: dict[int, Array] = {}
+        for scratch in found.values():
+            if (original := scratch.original()) is None:
+                self.scratch.append(scratch)
+            else:
+                held |= zip(map(id, scratch.values), scratch.views(original), strict=True)
+        self._substitute(lambda value: held.get(id(value), value))
+
+    def _mutated_roots(self) -> list[Array]:
+        roots = [
+            root_of(value)
             for binding in self.bindings
             for declared, port in zip(
                 binding.program.definition.schema.inputs, binding.inputs, strict=True
             )
             for value in port
-            if declared.mutated and isinstance(value, np.ndarray) and value.flags.owndata
-        }
-        if not mutated:
-            return
-        copies = {key: arrays.copied(ref()) for key, ref in mutated.items()}
-        stand_ins = {key: Traced(self, Spec(a.shape, a.dtype)) for key, a in copies.items()}
-        self._substitute(lambda value: stand_ins.get(id(value), value))
-        held = {id(stand_ins[key]): ref() for key, ref in mutated.items() if ref() is not None}
-        self._substitute(lambda value: held.get(id(value), value))
-        self.scratch = [
-            (stand_ins[key], copies[key]) for key, ref in mutated.items() if ref() is None
+            if declared.mutated and isinstance(value, np.ndarray)
         ]
+        return [root for root in roots if root.flags.owndata]
+
+    def _check_constants(self, operands: Iterable[Any]) -> None:
+        """Refuse a constant that the function writes to: every node would see its last value."""
+        for value in operands:
+            if isinstance(value, np.ndarray) and value.nbytes <= _CHECKED_BYTES:
+                checksum = zlib.crc32(value.tobytes())
+                if self._checksums.setdefault(id(value), checksum) != checksum:
+                    raise CallError(
+                        f"The traced function changed an array ({arrays.describe(value)}) after "
+                        "giving it to an op. Give the op a copy, or make the change in an op."
+                    )
+
+    def replay(self, inputs: list[Any]) -> Any:
+        """Make the same calls again on other values, for an enclosing trace to record."""
+        values = dict(zip(map(id, self.inputs), inputs, strict=True))
+        for scratch in self.scratch:
+            values |= zip(map(id, scratch.values), scratch.fresh(), strict=True)
+
+        def now(value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(now, value))
+            return values.get(id(value)) if isinstance(value, Traced) else value
+
+        for node, binding in zip(self.nodes, self.bindings, strict=True):
+            result = node.callee(*now(node.args), **{k: now(v) for k, v in node.kwargs.items()})
+            ports = binding.program.definition.schema.split_outputs(
+                result, "it gave", ContractError
+            )
+            for old, new in zip(binding.outputs, ports, strict=True):
+                values |= zip(map(id, old), new, strict=False)
+        return map_leaves(now, self.result)
 
     def _substitute(self, function: Callable[[Any], Any]) -> None:
         def within(value: Any) -> Any:

@@ -77,7 +77,8 @@ def _search_path(command: tuple[str, ...]) -> list[str]:
     for flag, following in zip(command, (*command[1:], ""), strict=True):
         if match := re.fullmatch(r"(?:-I|-iquote|-isystem)(.*)", flag):
             folders.append(os.path.abspath(match[1] or following))
-    return folders
+    variables = os.pathsep.join(os.getenv(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
+    return folders + [os.path.abspath(each) for each in variables.split(os.pathsep) if each]
 
 
 def _toolchain(program: str) -> object:

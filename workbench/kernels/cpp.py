@@ -29,14 +29,21 @@ _TYPES = {
     "complex64": "std::complex<float>",
     "complex128": "std::complex<double>",
 }
-_DTYPES = {re.sub(r"\w+::", "", cpp): name for name, cpp in _TYPES.items()} | {"int": "int32"}
+_DTYPES = {re.sub(r"\w+::", "", cpp): name for name, cpp in _TYPES.items()} | {
+    "int": "int32",
+    "short": "int16",
+    "unsigned": "uint32",
+    "unsignedchar": "uint8",
+}
 # A template computes these in float, where every expression means what it does for float32.
 _WIDENED = ("float16", "bfloat16")
 # Included only when the source mentions them, since each costs a good part of a build.
 _HEADERS = {
     "algorithm": "min|max|clamp|sort|copy|fill|max_element|min_element",
     "complex": "complex",
+    "cstring": "memcpy|memset|memmove|strcmp|strlen",
     "limits": "numeric_limits",
+    "numeric": "accumulate|iota|inner_product",
     "optional": "optional",
     "stdexcept": "runtime_error|logic_error|invalid_argument|domain_error|out_of_range",
     "string": "string|to_string",
@@ -112,11 +119,13 @@ class CppKernel:
             schema.attributes, prototype.attributes, attributes, strict=True
         ):
             try:
+                if not parameter.takes(value):
+                    raise TypeError
                 arguments += slots.attribute(value)
             except TypeError:
                 raise CallError(
-                    f"[{schema.name}] attribute {declared.name!r} is {describe(value)}, which a "
-                    "C++ kernel cannot take. Pass a number, a string, an array or a list."
+                    f"[{schema.name}] attribute {declared.name!r} is {describe(value)}, which its "
+                    f"C++ parameter `{parameter.text}` cannot take. Change one of them."
                 ) from None
             if parameter.access and isinstance(value, np.ndarray):
                 call.bind(parameter, declared.name, value.dtype.name)
@@ -228,10 +237,10 @@ def _aliases(schema: Schema, inputs: Ports[Spec], outputs: int) -> list[int]:
     mutated = [
         port.mutated for port, specs in zip(schema.inputs, inputs, strict=True) for _ in specs
     ]
-    aliases = [index for index, is_mutated in enumerate(mutated) if is_mutated][:outputs]
-    if len(aliases) < outputs:
+    aliases = [index for index, is_mutated in enumerate(mutated) if is_mutated] if outputs else []
+    if len(aliases) != outputs:
         raise ContractError(
-            f"[{schema.name}] infer gave {outputs} outputs, but the C++ kernel has no parameter "
-            "for them. Add a wb::Out for each."
+            f"[{schema.name}] infer gave {outputs} outputs for {len(aliases)} mutated inputs, so "
+            "the C++ kernel has to write them itself. Add a wb::Out for each."
         )
     return aliases

@@ -36,6 +36,16 @@ class Parameter(NamedTuple):
     element: str
     is_list: bool
 
+    @property
+    def is_integral(self) -> bool:
+        return bool(re.match(r"(const )?(std::)?(u?int\w*|long|size_t|unsigned|bool) ", self.text))
+
+    def takes(self, value: object) -> bool:
+        """False if it surely cannot hold an attribute's value. The kernel checks the rest."""
+        if value is None:
+            return bool(self.access) or "optional" in self.text
+        return not (self.is_integral and isinstance(value, float | str | list | tuple))
+
 
 class Prototype(NamedTuple):
     #: The template's parameters, each with whether it has a default.
@@ -125,15 +135,12 @@ def _parameter(text: str) -> Parameter:
 def _misfit(parameter: Parameter, declared: Port | Attribute) -> str:
     if isinstance(declared, Attribute):
         kind, role = declared.type.text, f"attribute {declared.name!r}"
-        integral = re.match(
-            r"(const )?(std::)?(u?int\w*|long|size_t|unsigned|bool) ", parameter.text
-        )
         if parameter.access and kind and "array" not in kind:
             return f"{role} is {kind}"
         is_list = kind.startswith(("list", "tuple", "Sequence")) and "|" not in kind
         textual = re.search(r"char|string", parameter.text) is not None
         fits = {
-            "float": not (integral or textual or parameter.is_list),
+            "float": not (parameter.is_integral or textual or parameter.is_list),
             "int": not (textual or parameter.is_list),
             "bool": not (textual or parameter.is_list),
             "str": textual and not parameter.is_list,

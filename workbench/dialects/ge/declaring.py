@@ -3,12 +3,13 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import NoReturn
 
 from workbench.dialects.ge import dtypes
 from workbench.dialects.ge.contexts import Context, running
 from workbench.dialects.ge.runtime import Scope, Tensor
 from workbench.dialects.ge.shapes import checked_index, expired, require
-from workbench.errors import InvalidError, StaleError
+from workbench.errors import InvalidError, StaleError, UnsupportedError
 from workbench.runtime.launches import FRESH, Declaration, Launch, Slot, SlotKind
 
 # Callers' arrays have a byte for each element. Slots: from, to, elements, bits.
@@ -43,6 +44,14 @@ class Placeholder(int):
         self = super().__new__(cls, 0)
         self.slot = slot
         return self
+
+    def _refuse(self, _: object) -> NoReturn:
+        raise UnsupportedError(
+            "This address does not exist until the launch runs, so nothing can be added to it. "
+            "Pass the offset as a scalar of its own."
+        )
+
+    __add__ = __radd__ = __sub__ = __or__ = __and__ = _refuse
 
 
 @dataclass(frozen=True, kw_only=True)

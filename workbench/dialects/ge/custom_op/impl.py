@@ -63,6 +63,9 @@ def register_kernel(*, backend: OpBackend) -> Callable[[F], F]:
             raise DefinitionError(f"{body['__qualname__']} has two kernels for {backend}.")
         if "execute" in body:
             _require_marked(body["__qualname__"], body)
+            for other in map(_mark, OpBackend):  # It may have been made static since it was marked.
+                if other in body and body[other] is getattr(body["execute"], "__func__", None):
+                    body[other] = body["execute"]
         body[_mark(backend)] = method  # The next `execute` will take the name.
         return method
 

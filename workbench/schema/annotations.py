@@ -67,7 +67,9 @@ def split(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
 def alternatives(annotation: Any) -> tuple[Any, ...]:
     """The members of a union, or else the annotation alone."""
     origin, arguments = split(annotation)
-    return arguments if origin is typing.Union else (annotation,)
+    if origin is not typing.Union:
+        return (annotation,)
+    return tuple(each for member in arguments for each in alternatives(member))
 
 
 def is_none(annotation: Any) -> bool:

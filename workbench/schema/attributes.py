@@ -65,7 +65,8 @@ def attribute_type(annotation: Any, *, arrays: bool = False) -> AttributeType | 
         members = [attribute_type(member, arrays=arrays) for member in arguments]
         if None not in members:
             return union(*filter(None, members))
-        if any(getattr(member, "__name__", "") == "_DTypeDict" for member in arguments):
+        names = {getattr(each, "__name__", "") for each in annotations.alternatives(annotation)}
+        if "_DTypeDict" in names:
             return PLAIN[np.dtype]  # numpy.typing.DTypeLike
     if annotations.is_array(annotation):
         return ARRAY if arrays else None

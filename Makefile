@@ -6,12 +6,14 @@ BUILD := $(VENV)/build
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE := $(shell find native examples -type f)
 CXX_FILES := $(shell find native tests examples -name '*.h' -o -name '*.cc' -o -name '*.c')
+# Jupyter has to be told when it runs as root, as it does in a container.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: lab test test-all test-native lint format notebooks bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
-	$(BIN)/jupyter lab notebooks/tour.ipynb $(LAB_FLAGS)
+	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
 
 test: $(VENV)/.installed $(VENV)/.group-test test-native
 	$(BIN)/pytest --nbval -m "not heavy"

@@ -1,11 +1,13 @@
 #define WB_DEFINES_NUMPY_API
 #include "bridge/arrays.h"
 
+#include <cstring>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "bridge/numpy_api.h"
+#include "core/memory.h"
 
 namespace wb::bridge {
 namespace {
@@ -66,14 +68,18 @@ py::tuple SpecPair(const Spec& spec) {
   return py::make_tuple(shape, FromDType(*spec.dtype));
 }
 
+void* AllocateZeros(void*, size_t count, size_t size) {
+  void* data = AllocateBytes(count * size);
+  return data ? std::memset(data, 0, count * size) : nullptr;
+}
+
 /// Tells NumPy how to free, and resize, memory from Tensor::Allocate.
 PyObject* CoreMemoryHandler() {
   static PyDataMem_Handler handler{
       "workbench",
       1,
-      {nullptr, [](void*, size_t size) { return std::malloc(size); },
-       [](void*, size_t count, size_t size) { return std::calloc(count, size); },
-       [](void*, void* data, size_t size) { return std::realloc(data, size); },
+      {nullptr, [](void*, size_t size) { return AllocateBytes(size); }, AllocateZeros,
+       [](void*, void* data, size_t size) { return ReallocateBytes(data, size); },
        [](void*, void* data, size_t) { Tensor::Free(data); }}};
   static PyObject* const capsule = PyCapsule_New(&handler, "mem_handler", nullptr);
   return capsule;
@@ -84,6 +90,8 @@ PyObject* CoreMemoryHandler() {
 void ImportNumpy() {
   if (_import_array() < 0) throw py::error_already_set();
 }
+
+void AllocateArraysInCore() { Checked(PyDataMem_SetHandler(CoreMemoryHandler())); }
 
 const DType* ToDType(py::handle dtype) {
   const auto* descr = reinterpret_cast<PyArray_Descr*>(dtype.ptr());

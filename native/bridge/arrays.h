@@ -7,6 +7,9 @@ namespace wb::bridge {
 
 void ImportNumpy();
 
+/// For the rest of the current `contextvars` context, NumPy's memory is under Scrutiny too.
+void AllocateArraysInCore();
+
 /// Null unless it is a boolean or numeric np.dtype in this machine's byte order.
 const DType* ToDType(py::handle dtype);
 py::handle FromDType(const DType& dtype);

@@ -213,14 +213,15 @@ py::object Binder::Invoke(py::handle kernel, const Call& call) const {
       continue;
     }
     const Tensor* const end = input + call.inputs.counts[parameter.index];
+    const bool writable = parameter.mutated || call.exposed;
     if (parameter.arity != Arity::kDynamic ||
         (input == end && parameter.fallback.ptr() == Py_None)) {
-      *next++ = input == end ? Py_None : views.Lend(*input++, parameter.mutated);
+      *next++ = input == end ? Py_None : views.Lend(*input++, writable);
     } else if (parameter.starred) {
-      while (input != end) *next++ = views.Lend(*input++, parameter.mutated);
+      while (input != end) *next++ = views.Lend(*input++, writable);
     } else {
       py::list list;
-      while (input != end) list.append(py::handle(views.Lend(*input++, parameter.mutated)));
+      while (input != end) list.append(py::handle(views.Lend(*input++, writable)));
       *next++ = list.ptr();
       lists.push_back(std::move(list));
     }
@@ -279,7 +280,7 @@ void Binder::Execute(py::handle kernel, const Call& call, Ports<Tensor>& outputs
   for (Tensor& output : outputs.values) {
     if (const py::handle input = mutates_ ? MutatedInput(call, output) : py::handle()) {
       output.owner = Own(py::reinterpret_borrow<py::object>(input));
-    } else {
+    } else if (!call.exposed) {
       MakeExclusive(output);
     }
   }

@@ -141,7 +141,7 @@ void Adapter::Execute(const Call& call, Ports<Tensor>& outputs, Caller& caller) 
     return Declare(call)->Replay(revision.schema, call, outputs, caller);
   }
   revision.Require(kExecute);
-  const Specs expected = revision.Can(kInfer) ? Infer(call) : nullptr;
+  const Specs expected = revision.Can(kInfer) && !call.exposed ? Infer(call) : nullptr;
   // Inference has checked a call with these inputs.
   if (!expected || call.attributes.size() != revision.schema.attributes.size()) {
     revision.schema.CheckCall(call);

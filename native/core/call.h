@@ -42,6 +42,9 @@ struct Call {
   Ports<Tensor> inputs;
   SmallVector<Attribute, 4> attributes;
   int backend = 0;  ///< Which of the revision's kernels to run.
+  /// For checks: show what the kernel does when nothing shields the caller from it. It may write
+  /// to any input, and its results are neither copied nor held to the infer rule.
+  bool exposed = false;
 };
 
 }  // namespace wb

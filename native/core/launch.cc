@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/memory.h"
 #include "core/pool.h"
 
 namespace wb {
@@ -76,21 +77,26 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
   Addresses addresses[4];
   std::vector<Tensor> scratch;
   std::vector<std::pair<size_t, const Tensor*>> write_backs;
-  std::vector<std::pair<size_t, std::string>> guards;
+  std::vector<std::pair<Tensor, std::string>> guards;
+  const bool guarding = guarded || Scrutiny::OfThisThread().fence != Fence::kNone;
+  const auto guard = [&](const Tensor& tensor, const std::string& name) {
+    NameFenced(tensor.data, name);
+    guards.emplace_back(tensor.Borrowed(), name);
+  };
 
   const Tensor* input = call.inputs.values.begin();
   for (size_t port = 0; port < schema.inputs.size(); ++port) {
     for (size_t i = 0; i < call.inputs.counts[port]; ++i, ++input) {
       const Tensor* dense = input;
       if (!input->contiguous) dense = &scratch.emplace_back(caller.Gather(*input));
-      if (!guarded && !schema.inputs[port].mutated && OverlapsMutated(schema, call, *dense)) {
+      if (!guarding && !schema.inputs[port].mutated && OverlapsMutated(schema, call, *dense)) {
         dense = &scratch.emplace_back(dense->Copy());
       }
-      if (guarded) {
+      if (guarding) {
         dense = &scratch.emplace_back(dense->Copy(true));
-        guards.emplace_back(scratch.size() - 1, "input " + schema.inputs[port].Label(i));
+        guard(*dense, "input " + schema.inputs[port].Label(i));
       }
-      if (dense != input && schema.inputs[port].mutated)
+      if (dense != input && (schema.inputs[port].mutated || call.exposed))
         write_backs.emplace_back(scratch.size() - 1, input);
       addresses[Launch::Slot::kInput].push_back(Address(dense->data));
     }
@@ -99,16 +105,17 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
   results.counts = outputs.counts;
   for (size_t i = 0; i < aliases.size(); ++i) {
     const bool fresh = aliases[i] == kFresh;
-    results.values.push_back(fresh ? Tensor::Allocate(outputs.values[i], guarded)
+    results.values.push_back(fresh ? Tensor::Allocate(outputs.values[i], guarding)
                                    : call.inputs.values[aliases[i]].Borrowed());
+    if (guarding && fresh) guard(results.values[i], "output " + std::to_string(i));
     addresses[Launch::Slot::kOutput].push_back(fresh ? Address(results.values[i].data)
                                                      : addresses[Launch::Slot::kInput][aliases[i]]);
   }
   for (const size_t size : workspaces) {
     const Spec bytes{DType::Intern("uint8", 1), {static_cast<int64_t>(size)}};
     addresses[Launch::Slot::kWorkspace].push_back(
-        Address(scratch.emplace_back(Tensor::Allocate(bytes, guarded)).data));
-    if (guarded) guards.emplace_back(scratch.size() - 1, "a workspace");
+        Address(scratch.emplace_back(Tensor::Allocate(bytes, guarding)).data));
+    if (guarding) guard(scratch.back(), "a workspace");
   }
 
   for (const Launch& launch : launches) {
@@ -124,11 +131,7 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
           [&] { caller.Poll(); });
     }
   }
-  for (const auto& [index, what] : guards) CheckGuard(schema.op, scratch[index], what);
-  for (size_t i = 0; guarded && i < aliases.size(); ++i) {
-    if (aliases[i] == kFresh)
-      CheckGuard(schema.op, results.values[i], "output " + std::to_string(i));
-  }
+  for (const auto& [tensor, name] : guards) CheckGuard(schema.op, tensor, name);
   for (const auto& [copy, original] : write_backs) {
     if (!original->contiguous) {
       caller.Scatter(scratch[copy], *original);

@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <ostream>
 
+#include "core/memory.h"
 #include "core/sync.h"
 
 namespace wb {
@@ -43,10 +43,11 @@ Tensor Tensor::Allocate(const Spec& spec, bool guarded) {
   Tensor tensor;
   tensor.dtype = spec.dtype;
   tensor.shape.assign(spec.shape.begin(), spec.shape.size());
-  tensor.data = std::malloc(guarded ? size + kGuard.size() : std::max<size_t>(size, 1));
+  const bool patterned = guarded && Scrutiny::OfThisThread().fence == Fence::kNone;
+  tensor.data = AllocateBytes(patterned ? size + kGuard.size() : size, guarded);
   if (!tensor.data) throw std::bad_alloc();
   tensor.owner = Ref::Own(tensor.data, Free);
-  if (guarded) std::memcpy(static_cast<char*>(tensor.data) + size, kGuard.data(), kGuard.size());
+  if (patterned) std::memcpy(static_cast<char*>(tensor.data) + size, kGuard.data(), kGuard.size());
 #ifdef MADV_HUGEPAGE
   // As NumPy does. Otherwise page faults cost a large elementwise kernel more than its work.
   constexpr uintptr_t kPage = 4096, kLarge = 4 << 20;
@@ -58,7 +59,7 @@ Tensor Tensor::Allocate(const Spec& spec, bool guarded) {
   return tensor;
 }
 
-void Tensor::Free(void* data) noexcept { std::free(data); }
+void Tensor::Free(void* data) noexcept { FreeBytes(data); }
 
 Tensor Tensor::Copy(bool guarded) const {
   Tensor copy = Allocate(*this, guarded);
@@ -67,7 +68,8 @@ Tensor Tensor::Copy(bool guarded) const {
 }
 
 bool Tensor::Overrun() const {
-  return std::memcmp(static_cast<char*>(data) + bytes(), kGuard.data(), kGuard.size()) != 0;
+  return FenceOf(data) == Fence::kNone &&
+         std::memcmp(static_cast<char*>(data) + bytes(), kGuard.data(), kGuard.size()) != 0;
 }
 
 std::ostream& operator<<(std::ostream& out, const Spec& spec) {

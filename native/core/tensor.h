@@ -51,7 +51,7 @@ struct Tensor : Spec {
   Ref owner;               ///< Keeps `data` alive.
 
   /// On new, uninitialised memory, which `owner` holds as Free does.
-  /// If `guarded`, a known pattern follows the last byte.
+  /// If `guarded`, a known pattern follows the last byte, unless the thread's Scrutiny fences it.
   static Tensor Allocate(const Spec& spec, bool guarded = false);
   static void Free(void* data) noexcept;
 

@@ -28,15 +28,20 @@ py::object InstanceOf(const Adapter* adapter) {
   return adapter ? py::reinterpret_borrow<py::object>(Object(adapter->state())) : py::none();
 }
 
+enum class Purpose { kGradient, kCheck, kExposedCheck };
+
+/// A call that also gives all that a backward pass needs.
+template <Purpose kPurpose>
 py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs,
                  py::handle backend) {
   const Holder::Use use = holder.Acquire();
-  use->revision()->Require(kBackward);
+  if (kPurpose == Purpose::kGradient) use->revision()->Require(kBackward);
   const Binder& binder = BinderOf(*use->revision());
   Call call;
   Ports<Tensor> outputs;
   BindCall(binder, args, kwargs, call);
   call.backend = FindBackend(*use->revision(), backend);
+  call.exposed = kPurpose == Purpose::kExposedCheck;
   PythonCaller caller;
   use->Execute(call, outputs, caller);
   caller.Resume();
@@ -78,10 +83,13 @@ void BindHolder(py::module_& m) {
       .def_property_readonly("id", &Holder::id)
       .def_property_readonly("closed", &Holder::closed)
       .def_property_readonly("pinned", &Holder::pinned)
+      .def_property_readonly("arguments", [](const Holder& h) { return Object(h.arguments()); })
       .def_readonly("calls", &Holder::calls)
       .def("follow", [](Holder& holder) { return InstanceOf(&*holder.Acquire()); })
       .def("peek", [](const Holder& holder) { return InstanceOf(holder.Peek().get()); })
-      .def("record", Record)
+      .def("record", Record<Purpose::kGradient>)
+      .def("observe", Record<Purpose::kCheck>)
+      .def("expose", Record<Purpose::kExposedCheck>)
       .def("infer",
            [](Holder& h, const RevisionHandle& r, py::handle inputs, py::tuple attributes) {
              return Prepare(h, r, inputs, attributes, {}, Stage::kInfer);

@@ -141,22 +141,26 @@ class HostCpuOpExecutionContext(Context):
                 )
             if _native.overrun(outputs[index][1]):
                 raise _overrun(op, f"output {label!r}", outputs[index][1])
-        for index, (_, buffer) in enumerate(inputs):
+        for index, (tensor, buffer) in enumerate(inputs):
             if _native.overrun(buffer):
                 raise _overrun(op, f"input {index}", buffer)
+            # It is one that is declared in place, or a check wants to see any write.
+            if self._originals[index].flags.writeable:
+                self._originals[index][...] = _unpacked(tensor, buffer)
         for buffer in self._scratch:
             if _native.overrun(buffer):
                 raise _overrun(op, "a workspace or an attribute", buffer)
-        results = []
-        for index, (_, alias) in enumerate(self._declared):
-            tensor, result = outputs[index]
-            if tensor._type in dtypes.PACKED_BITS:
-                result = dtypes.unpack(result, tensor._type, tensor._storage)
-            if alias is not None:
-                self._originals[alias][...] = result
-            results.append(result if alias is None else self._originals[alias])
+        results = [
+            _unpacked(*outputs[index]) if alias is None else self._originals[alias]
+            for index, (_, alias) in enumerate(self._declared)
+        ]
         self._originals = []
         return results
+
+
+def _unpacked(tensor: Tensor, buffer: Array) -> Array:
+    packed = tensor._type in dtypes.PACKED_BITS
+    return dtypes.unpack(buffer, tensor._type, tensor._storage) if packed else buffer
 
 
 def _overrun(op: str, what: str, buffer: Array) -> ContractError:

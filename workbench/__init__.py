@@ -38,11 +38,13 @@ _MODULES = {
     "Holder": "live.holder",
     "Op": "live.op",
     "Registry": "live.registry",
+    "Report": "checks.report",
     "Revision": "live.revision",
     "Source": "live.source",
     "Spec": "schema.spec",
     "Workbench": "live.workbench",
     "build_kernel": "kernels.cpp",
+    "check": "checks.running",
     "timeit": "checks.timing",
     "trace": "graphs.graph",
 }
@@ -60,6 +62,7 @@ __all__ = [
     "LoadError",
     "Op",
     "Registry",
+    "Report",
     "Revision",
     "Source",
     "Spec",
@@ -69,6 +72,7 @@ __all__ = [
     "WorkbenchError",
     "bridge",
     "build_kernel",
+    "check",
     "holders",
     "load",
     "on_reset",
@@ -82,6 +86,8 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from workbench.checks.report import Report
+    from workbench.checks.running import check
     from workbench.checks.timing import timeit
     from workbench.graphs.graph import Graph, trace
     from workbench.kernels.cpp import build_kernel

@@ -48,6 +48,10 @@ class KernelError(WorkbenchError, RuntimeError):
     """A native kernel threw an exception, or returned a status other than 0."""
 
 
+class CheckError(WorkbenchError, AssertionError):
+    """An op failed a check."""
+
+
 class _NotFoundError(WorkbenchError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes.

@@ -4,13 +4,12 @@ import math
 import timeit as stopwatch
 from typing import Any, NamedTuple
 
-from workbench.errors import CallError
+from workbench.checks.samples import sample_calls
 from workbench.live import text
 from workbench.live.op import Op
 from workbench.live.revision import Revision
 from workbench.runtime.examples import Example
 from workbench.runtime.program import Program
-from workbench.schema.arrays import describe
 
 _REVISIONS = 5
 _ROUNDS = 5
@@ -59,21 +58,13 @@ def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Tim
     list
         Rows of `revision`, `backend`, `seconds` and `error`. The first is what a plain call runs.
     """
-    if not isinstance(op, Op):
-        raise CallError(f"timeit got {describe(op)}. Give it an op.")
-    current = op._program()
-    if args is not None:
-        example = Example(tuple(args) if isinstance(args, list | tuple) else (args,), {})
-    elif op._lineage.examples:
-        example = op._lineage.examples[-1].example
-    else:
-        raise CallError(f"[{op.name}] has no example to time. Pass args, or add op.example(...).")
+    example, current = sample_calls("timeit", op, args, attrs)[-1], op._program()
     others = [program for program in reversed(op._lineage.history) if program is not current]
     timings = Timings()
     for program in [current, *others][:_REVISIONS]:
         for backend in program.backends:
             try:
-                seconds, problem = _time(op, program, backend, example, attrs or {}), ""
+                seconds, problem = _time(op, program, backend, example), ""
             except Exception as error:
                 if not timings:
                     raise
@@ -82,11 +73,10 @@ def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Tim
     return timings
 
 
-def _time(op: Op, program: Program, backend: str, example: Example, attrs: dict[str, Any]) -> float:
+def _time(op: Op, program: Program, backend: str, example: Example) -> float:
     call = Revision(op._lineage, program)
     call._backend = backend
     args, kwargs = example.arguments()
-    kwargs |= attrs
     timer = stopwatch.Timer(lambda: call(*args, **kwargs))
     timer.timeit(1)
     number = max(1, int(_SECONDS_PER_ROUND / max(timer.timeit(1), 1e-7)))

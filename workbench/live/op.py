@@ -105,7 +105,7 @@ class Op(text.Suggesting, _native.Callable):
         return rule
 
     def example(self, /, *inputs: Any, **attrs: Any) -> None:
-        """Keep a copy of a sample call, for `diff`, `wb.timeit` and building C++ kernels."""
+        """Keep a copy of a sample call, for `wb.check`, `wb.timeit`, `diff` and the playground."""
         self._catalog.add_example(self._lineage, Example(inputs, attrs))
 
     def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:

@@ -4,6 +4,7 @@ import dis
 import hashlib
 import marshal
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -40,6 +41,14 @@ def usage_of(code: CodeType) -> Usage:
         usage.digest = hashlib.sha256(_scan(code, usage)).hexdigest()
         _USAGES[code] = usage
     return usage
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of the functions and classes inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
 
 
 def _scan(code: CodeType, usage: Usage) -> bytes:

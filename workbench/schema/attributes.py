@@ -18,6 +18,8 @@ class AttributeType(NamedTuple):
     convert: Callable[[Any], Any]
     #: Values of exactly these types need no converting. None stands for all but arrays.
     exact: tuple[type, ...] | None = ()
+    #: The values that a `Literal` or `None` in it names.
+    choices: tuple[Any, ...] = ()
 
 
 def _scalar(python_type: Any, *passes: type) -> AttributeType:
@@ -41,7 +43,7 @@ def _array(value: Any) -> Any:
 
 
 ANY = AttributeType("", lambda v: read_only(v) if isinstance(v, np.ndarray) else v, None)
-NONE = _scalar(types.NoneType)
+NONE = _scalar(types.NoneType)._replace(choices=(None,))
 ARRAY = AttributeType("array", _array)
 PLAIN: dict[Any, AttributeType] = {
     int: _scalar(int),
@@ -100,7 +102,8 @@ def union(*members: AttributeType) -> AttributeType:
         raise TypeError
 
     exact = tuple(kind for member in members for kind in member.exact or ())
-    return AttributeType(" | ".join(member.text for member in members), convert, exact)
+    choices = tuple(choice for member in members for choice in member.choices)
+    return AttributeType(" | ".join(member.text for member in members), convert, exact, choices)
 
 
 def _literal(choices: tuple[Any, ...]) -> AttributeType:
@@ -110,7 +113,7 @@ def _literal(choices: tuple[Any, ...]) -> AttributeType:
             raise TypeError
         return value
 
-    return AttributeType(f"Literal[{', '.join(map(repr, choices))}]", convert)
+    return AttributeType(f"Literal[{', '.join(map(repr, choices))}]", convert, choices=choices)
 
 
 def sequence(origin: Any, items: list[AttributeType], fixed: bool) -> AttributeType:

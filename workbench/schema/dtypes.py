@@ -1,5 +1,6 @@
 """The element types that ops accept: the boolean and numeric ones of NumPy and ml_dtypes."""
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
 
 
+@functools.cache  # NumPy works a dtype's name out anew each time.
 def is_inexact(dtype: np.dtype[Any]) -> bool:
     """Whether values of this dtype have gradients."""
     return "float" in dtype.name or "complex" in dtype.name

@@ -1,0 +1,1 @@
+"""Deriving many calls from one example."""

@@ -1,0 +1,72 @@
+"""Equal calls give equal results, whatever new memory holds and whatever ran in between."""
+
+import contextlib
+
+import numpy as np
+
+from workbench.checks.case import Case, is_real
+from workbench.checks.judges.rounding import differences
+from workbench.checks.judges.verdict import (
+    PASSED,
+    Judge,
+    Picture,
+    Verdict,
+    on,
+    same_bits,
+    try_backward,
+)
+from workbench.checks.subject import Subject
+from workbench.schema.dtypes import Array
+
+# Repeated, it is an ordinary number in every dtype.
+_FILL = 0x47
+
+
+def _everything(subject: Subject, case: Case, backend: str, fill: int) -> dict[str, Array]:
+    subject.scrutinize(fill)
+    run = subject.run(case, backend)
+    return run.results() | try_backward(subject, case, run)
+
+
+def disturbed(case: Case) -> Case:
+    """The same signature with other values, in the same domain."""
+    return case.with_arrays(
+        np.flip(a) * a.dtype.type(0.875) if is_real(a) else a for a in case.arrays
+    )
+
+
+def _difference(one: dict[str, Array], other: dict[str, Array], how: str) -> Verdict | None:
+    for label in one | other:
+        a, b = one.get(label), other.get(label)
+        if a is None or b is None or (a.shape, a.dtype) != (b.shape, b.dtype):
+            return Verdict("failed", f"{label} changes its shape or dtype {how}")
+        if not same_bits(a, b):
+            errors = differences(a, b)
+            share = f"in {np.count_nonzero(errors)} of {errors.size} values"
+            return Verdict("failed", f"{label} differs {share} {how}", Picture.of(label, errors))
+    return None
+
+
+def is_repeatable(subject: Subject, case: Case) -> bool:
+    return not any(
+        _difference(_everything(subject, case, b, 0), _everything(subject, case, b, 0), "")
+        for b in case.backends * (1 if case.given else 3)
+    )
+
+
+def _verdict(subject: Subject, case: Case) -> Verdict:
+    for backend in case.backends:
+        first = _everything(subject, case, backend, 0)
+        with contextlib.suppress(Exception):
+            subject.run(disturbed(case), backend)
+        again, filled = (_everything(subject, case, backend, fill) for fill in (0, _FILL))
+        where = on(subject, backend)
+        if failure := _difference(first, again, f"between equal calls{where}"):
+            advice = "Seed what is random, and keep state in a class"
+            return failure._replace(message=f"{failure.message}. {advice}")
+        if failure := _difference(first, filled, f"with what new memory happens to hold{where}"):
+            return failure._replace(message=f"{failure.message}: it is uninitialised")
+    return PASSED
+
+
+JUDGE = Judge(_verdict, "equal calls give equal results")

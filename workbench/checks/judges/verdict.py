@@ -1,0 +1,99 @@
+"""What a check is, and what it says about one case."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from workbench.checks.case import Case, nested, widen
+from workbench.checks.subject import Run, Subject
+from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.schema import Ports
+
+Status = Literal["passed", "failed", "skipped", "inconclusive"]
+_MOST_ROWS, _MOST_COLUMNS = 24, 48
+_UPSTREAM = np.r_[-127:-15, 16:128] / 64
+
+
+class Picture(NamedTuple):
+    """Where two arrays differ, as a small grid. Each cell stands for the worst of a block."""
+
+    title: str
+    #: The absolute differences, which are infinite for a NaN on one side, and 0 within tolerance.
+    cells: list[list[float]]
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(title: str, errors: Array) -> "Picture":
+        grid = errors.reshape(-1, errors.shape[-1] if errors.ndim else 1)
+        for axis, most in enumerate((_MOST_ROWS, _MOST_COLUMNS)):
+            starts = np.unique(np.arange(most) * grid.shape[axis] // most)
+            grid = np.maximum.reduceat(grid, starts, axis)
+        return Picture(title, grid.tolist(), errors.shape)
+
+
+class Verdict(NamedTuple):
+    status: Status
+    #: What is wrong or unsure. For a case that passed or was skipped, a remark.
+    message: str = ""
+    picture: Picture | None = None
+
+
+PASSED, SKIPPED = Verdict("passed"), Verdict("skipped")
+
+
+@dataclass(frozen=True)
+class Judge:
+    verdict: Callable[[Subject, Case], Verdict]
+    #: What a pass means.
+    claim: str
+    #: Why it does not apply to an op, if it does not.
+    obstacle: Callable[[Subject], str] = lambda _: ""
+    #: For when no case was one that it could judge.
+    idle: str = "no case was one that it applies to"
+    #: Whether it compares calls, which proves nothing for an op whose equal calls differ.
+    compares: bool = False
+    #: Makes the remarks on a pass from those on its cases.
+    remarks: Callable[[Subject, Sequence[str]], Sequence[str]] = lambda _, seen: seen[:1]
+    #: Names the likely cause of a failure. It is given the case before that is shrunk.
+    diagnose: Callable[[Subject, Case], str] | None = None
+
+
+def on(subject: Subject, backend: str) -> str:
+    """Words to append that name the backend, if there is a choice."""
+    return f" on the {backend} backend" if len(subject.backends) > 1 else ""
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    """Any NaN is as good as another, and so is either zero."""
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    return a.tobytes() == b.tobytes() or bool(np.all((a == b) | ((a != a) & (b != b))))
+
+
+def random_upstream(outputs: Ports[Array], seed: Any) -> Ports[Array | None]:
+    """They are exact in every float dtype, and never zero."""
+    rng = np.random.default_rng(seed)
+
+    def draw(output: Array) -> Array | None:
+        if not is_inexact(output.dtype):
+            return None
+        return np.asarray(_UPSTREAM[rng.integers(len(_UPSTREAM), size=output.shape)], output.dtype)
+
+    return nested(outputs, (draw(output) for port in outputs for output in port))
+
+
+def try_backward(subject: Subject, case: Case, run: Run) -> dict[str, Array]:
+    """The gradients, for a check that leaves a backward's own faults to the gradient check."""
+    if "backward" not in subject.program.capabilities:
+        return {}
+    try:
+        return run.gradients(case.laid_out(), random_upstream(run.outputs, case.seed))
+    except Exception:
+        return {}
+
+
+def spell_number(value: Any) -> str:
+    array = np.asarray(value)
+    return f"{widen(array).item():.6g}" if is_inexact(array.dtype) else str(array.item())

@@ -1,0 +1,51 @@
+"""Where experiments on an op run: in this process, unless the op could take it down."""
+
+import contextvars
+import warnings
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import numpy as np
+
+from workbench import _native
+from workbench.checks.subject import Subject
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Experiment = Callable[Concatenate[Subject, P], T]
+
+
+class Crash(Exception):
+    """An experiment ended its process. The text says how, with the kernel as its subject."""
+
+
+class Hang(Crash):
+    TEXT = "the kernel hangs: it did not finish, and was stopped"
+
+
+class Lab:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+    def run(self, experiment: Experiment[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """The experiment is a function of a module, so that another process can find it."""
+
+        def scrutinized() -> T:
+            _native.allocate_arrays_in_core()
+            self.subject.scrutinize()
+            try:
+                with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                    return experiment(self.subject, *args, **kwargs)
+            finally:
+                _native.scrutinize(-1, 0, False)
+
+        return contextvars.copy_context().run(scrutinized)
+
+    def close(self) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()

@@ -1,0 +1,67 @@
+"""A progress bar for a run that turns out to be long. It leaves nothing behind."""
+
+import threading
+import time
+from typing import Any, Self
+
+from workbench.runtime.cells import notebook
+
+DELAY = 1.5
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class Progress:
+    def __init__(self, title: str, stages: int) -> None:
+        self._title, self._stages, self._done, self._stage = title, stages, 0, ""
+        # A thread's output would land in whichever cell is running.
+        shown = threading.current_thread() is threading.main_thread()
+        self._due = time.monotonic() + DELAY if shown else float("inf")
+        self._bar: Any = None
+        self._display: Any = None
+
+    def begin(self, stage: str) -> None:
+        self._done += bool(self._stage)
+        self._stage = stage
+        self.tick()
+
+    def tick(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + 0.2
+        self._bar = self._open() if self._bar is None else self._bar
+        self._bar.n = self._done
+        self._bar.set_postfix_str(self._stage)
+
+    def _open(self) -> Any:
+        options = {"desc": self._title, "total": self._stages, "leave": False}
+        options["bar_format"] = "{desc} {bar} {n}/{total} [{elapsed}{postfix}]"
+        if not notebook.connect() or not _has_widgets():
+            from tqdm import tqdm
+
+            return tqdm(**options, disable=None)  # Only on a terminal, and not in a log.
+        from IPython.display import display
+        from tqdm.notebook import tqdm as widget
+
+        bar = widget(**options, display=False)
+        # With no text form, which nbval would compare although it depends on timing.
+        view = {"model_id": bar.container.model_id, "version_major": 2, "version_minor": 0}
+        self._display = display({_WIDGET: view}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+        bar.displayed = True
+        return bar
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        if self._display:
+            self._display.update({}, raw=True)
+            for widget in self._bar.container.children:
+                widget.close()
+
+
+def _has_widgets() -> bool:
+    from IPython.core.getipython import get_ipython
+
+    return hasattr(get_ipython(), "kernel")

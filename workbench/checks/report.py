@@ -1,0 +1,112 @@
+"""What `wb.check` returns."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench import errors
+from workbench.checks.case import Case
+from workbench.checks.judges.verdict import Picture, Status
+from workbench.live import text
+from workbench.schema.schema import Schema
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A check's outcome, in a form that any process can read."""
+
+    status: Status
+    message: str
+    case: Case | None = field(default=None, compare=False)
+    picture: Picture | None = None
+
+
+class Result(text.Suggesting):
+    """The outcome of one check.
+
+    Attributes
+    ----------
+    name : str
+    status : "passed", "failed", "skipped" or "inconclusive"
+    message : str
+    """
+
+    def __init__(self, name: str, finding: Finding, schema: Schema) -> None:
+        self.name, self.status, self.message = name, finding.status, finding.message
+        self._finding, self._schema = finding, schema
+
+    @property
+    def case(self) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        """The smallest failing `(args, attrs)`, on new arrays in the layouts that failed."""
+        return self._finding.case.arguments(self._schema) if self._finding.case else None
+
+    def _call(self) -> str:
+        return self._finding.case.spell(self._schema) if self._finding.case else ""
+
+    def _details(self) -> str:
+        return self.message + (f"\nCase: {self._call()}" if self._finding.case else "")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Result) and (repr(self), self._finding) == (
+            repr(other),
+            other._finding,
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.name} {self.status}: {self._details()}"
+
+
+class Report(text.Suggesting, Mapping[str, Result]):
+    """The result of each check of one revision of an op, by the check's name."""
+
+    def __init__(self, op: str, revision: int, results: Iterable[Result]) -> None:
+        self._op, self._revision = op, revision
+        self._results = {result.name: result for result in results}
+
+    @property
+    def failed(self) -> list[str]:
+        """The names of the checks that failed."""
+        return [name for name, result in self.items() if result.status == "failed"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check failed. A report is true if it is ok."""
+        return not self.failed
+
+    def raise_if_failed(self) -> None:
+        """Raise an `AssertionError`, which is a `WorkbenchError` too, with every failure."""
+        if self.failed:
+            failures = "\n".join(repr(self[name]) for name in self.failed)
+            raise errors.CheckError(f"[{self._op}] failed {', '.join(self.failed)}.\n{failures}")
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __getitem__(self, name: str) -> Result:
+        if name not in self._results:
+            raise errors.not_found(f"No check is named {name!r}.{errors.suggest(name, self)}")
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    def _title(self) -> str:
+        outcome = f"failed {', '.join(self.failed)}" if self.failed else "ok"
+        return f"check of {self._op}, revision {self._revision}: {outcome}"
+
+    def __repr__(self) -> str:
+        width = max(len(result.status) for result in self.values())
+        fields = {}
+        for name, result in self.items():
+            status = result.status.upper() if result.status == "failed" else result.status
+            parts = result._details().splitlines()
+            first, *rest = (line for part in parts for line in textwrap.wrap(part, 84 - width))
+            fields[name] = [f"{status:{width}}  {first}", *(f"{'':{width}}  {x}" for x in rest)]
+        return text.card(self._title(), dict(fields))

@@ -1,0 +1,23 @@
+"""The calls that `wb.check` and `wb.timeit` start from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.errors import CallError
+from workbench.live.op import Op
+from workbench.runtime.examples import Example
+from workbench.schema.arrays import describe
+
+
+def sample_calls(who: str, op: Any, args: Any, attrs: Any) -> list[Example]:
+    """The given call, or else the op's examples with the given attributes."""
+    if not isinstance(op, Op):
+        raise CallError(f"{who} got {describe(op)}. Give it an op.")
+    if attrs is not None and not isinstance(attrs, Mapping):
+        raise CallError(f"[{op.name}] {who} got {describe(attrs)} for attrs. Give it a dict.")
+    op._program()
+    if args is not None:
+        calls = [(tuple(args) if isinstance(args, list | tuple) else (args,), dict[str, Any]())]
+    elif not (calls := [example.arguments() for example in op._catalog.examples(op._lineage)]):
+        raise CallError(f"[{op.name}] has no example for {who}. Pass args, or add op.example(...).")
+    return [Example(given, kwargs | dict(attrs or {})) for given, kwargs in calls]

@@ -1,0 +1,217 @@
+"""The op under check, and running it on a case with holders and arrays of our own."""
+
+import contextlib
+import enum
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, cast
+
+from workbench import _native
+from workbench.checks.case import Case, labelled
+from workbench.errors import BuildError, CallError, ContractError, KernelError, StaleError
+from workbench.live.op import Op
+from workbench.runtime.bytecode import nested_code
+from workbench.runtime.instance import Instance
+from workbench.runtime.program import Program
+from workbench.schema.arrays import copied
+from workbench.schema.dtypes import Array
+from workbench.schema.schema import Ports, Schema
+
+_P = inspect.Parameter
+# Python code that mentions one of these can reach past the end of an array.
+_RAW_NAMES = {"ctypes", "cffi", "as_strided", "__array_interface__"}
+_REFUSALS = (ValueError, TypeError, AssertionError, NotImplementedError, KernelError, BuildError)
+
+
+class Fence(enum.IntEnum):
+    NONE = 0
+    AFTER = 1
+    BEFORE = 2
+
+
+def is_write(error: BaseException) -> bool:
+    """Whether it is NumPy refusing a write to an input."""
+    return isinstance(error, ValueError | TypeError) and "read-only" in str(error)
+
+
+def declines(error: BaseException) -> bool:
+    """Whether it is the op's way of saying that it does not take such a call."""
+    return isinstance(error, _REFUSALS) and not (
+        isinstance(error, ContractError) or is_write(error)
+    )
+
+
+def spell_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".rstrip(": .")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished call. The arrays are the very ones that the kernel got and gave."""
+
+    schema: Schema
+    instance: Instance
+    inputs: Ports[Array]
+    attributes: tuple[Any, ...]
+    outputs: Ports[Array]
+
+    def results(self) -> dict[str, Array]:
+        """Copies of the outputs and the mutated inputs, by what a message calls them."""
+        written = [
+            v if p.mutated else [] for p, v in zip(self.schema.inputs, self.inputs, strict=True)
+        ]
+        return {
+            f"{role} {label!r}": array.copy()
+            for role, declared, ports in (
+                ("output", self.schema.outputs, self.outputs),
+                ("mutated input", self.schema.inputs, written),
+            )
+            for label, array in labelled(declared, ports).items()
+        }
+
+    def backward(self, inputs: Ports[Array], upstream: Ports[Any]) -> Ports[Array | None]:
+        native = self.instance.program.native
+        return native.backward(self.instance, inputs, self.attributes, self.outputs, upstream)
+
+    def gradients(self, inputs: Ports[Array], upstream: Ports[Any]) -> dict[str, Array]:
+        found = labelled(self.schema.inputs, self.backward(inputs, upstream))
+        return {f"the gradient of {k!r}": v for k, v in found.items() if v is not None}
+
+
+@dataclass
+class Subject:
+    op: Op
+    reference: Callable[..., Any] | None
+    rtol: float | None
+    atol: float | None
+    #: For the `__init__` of an op that is a class.
+    arguments: dict[str, Any]
+    #: It is NONE except in a process of its own, which a fault may end.
+    fence: Fence = Fence.NONE
+    #: One revision throughout, even if a watched file is saved meanwhile.
+    program: Program = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.program = self.op._program()
+
+    def __reduce__(self) -> Any:
+        return Subject, (self.op, self.reference, self.rtol, self.atol, self.arguments)
+
+    @property
+    def schema(self) -> Schema:
+        return self.program.definition.schema
+
+    @cached_property
+    def backends(self) -> list[str]:
+        """Those that cannot crash come first, so that they get to decline a case."""
+        return sorted(self.program.backends, key=lambda name: name != "python")
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The globals and attributes that its code mentions."""
+        states = self.program.source.snapshot.functions.values()
+        return {n for s in states if s.users for c in nested_code(s.code) for n in c.co_names}
+
+    @cached_property
+    def is_native(self) -> bool:
+        """Whether it has a kernel that is given addresses, or calls an op that has."""
+        found = [self.program]
+        for program in found:  # It grows as ops turn up.
+            for binding in program.source.snapshot.bindings():
+                if isinstance(binding.value, _native.Callable):
+                    with contextlib.suppress(StaleError):
+                        callee = cast(Op, binding.value)._lineage.handle._program()
+                        found += [callee] * (callee not in found)
+        return any(name != "python" for program in found for name in program.backends)
+
+    @cached_property
+    def has_raw_python(self) -> bool:
+        return not self.is_native and not _RAW_NAMES.isdisjoint(self.names)
+
+    @property
+    def can_crash(self) -> bool:
+        return self.is_native or self.has_raw_python
+
+    def new_holder(self) -> _native.Holder:
+        return self.op._lineage.open_holder(self.arguments, self.program, listed=False)
+
+    @cached_property
+    def _stateless_holder(self) -> _native.Holder:
+        return self.new_holder()
+
+    def holder(self) -> _native.Holder:
+        """One that no earlier call has left state in."""
+        return self.new_holder() if self.program.definition.is_class else self._stateless_holder
+
+    def scrutinize(self, fill: int = 0, fence: Fence | None = None) -> int:
+        """Set up new memory from here on. Return the bytes allocated since the last time.
+
+        It holds zeros unless told otherwise, so that only one check sees uninitialised memory.
+        """
+        return _native.scrutinize(fill, fence or self.fence, self.has_raw_python)
+
+    def run(
+        self,
+        case: Case,
+        backend: str | None = None,
+        *,
+        shielded: bool = False,
+        holder: _native.Holder | None = None,
+    ) -> Run:
+        """Unless `shielded`, a write or a wrong infer rule does not stop it, and is not hidden."""
+        holder = holder or self.holder()
+        record = holder.observe if shielded else holder.expose
+        recorded = record(*case.arguments(self.schema), backend or case.backends[0])
+        return Run(self.schema, *recorded[1:])
+
+    def results(self, case: Case, backend: str | None = None) -> dict[str, Array]:
+        return self.run(case, backend).results()
+
+    def infer(self, case: Case) -> Ports[tuple[Any, Any]]:
+        specs = self.program.bind_specs(*case.arguments(self.schema))
+        return self.holder().infer(self.program.native, *specs) or []
+
+    def call_reference(self, case: Case) -> tuple[Ports[Array], Any]:
+        """The inputs as the reference left them, and what it returned.
+
+        It need not take the attributes that keep the example's values.
+        """
+        assert self.reference is not None
+        schema, inputs = self.schema, case.contiguous().laid_out()
+        defaults = {a.name: a.default for a in schema.attributes if a.has_default}
+        attrs = copied(defaults | case.attrs)
+        # Its own names for the inputs do not matter, even in a dialect that goes by name.
+        args, _ = Schema.arguments(schema, inputs, attrs)
+        named = [a.name for a in schema.attributes if a.passing is _P.KEYWORD_ONLY]
+        try:
+            parameters = inspect.signature(self.reference).parameters
+        except (TypeError, ValueError):
+            parameters = MappingProxyType({})
+        wanted = {*parameters, *case.varied}
+        if not parameters or any(p.kind is _P.VAR_KEYWORD for p in parameters.values()):
+            wanted |= {*case.attrs}
+        while args and args[-1] is None:
+            args = args[:-1]
+        return inputs, self.reference(*args, **{k: attrs[k] for k in named if k in wanted})
+
+
+def holder_arguments(op: Op) -> dict[str, Any]:
+    """None if the op's class can do without, and otherwise those of its newest open holder."""
+    definition = op._program().definition
+    try:
+        if definition.is_class:
+            inspect.signature(definition.kernel).bind()
+    except TypeError as error:
+        for holder in reversed(list(op._bench.holders.values())):
+            if holder._lineage is op._lineage and holder._native.arguments:
+                return dict(holder._native.arguments)
+        raise CallError(
+            f"[{op.name}] cannot be made without arguments ({error}). Give them defaults, or "
+            "keep an op.holder(...) open, whose arguments are then used."
+        ) from None
+    except ValueError:
+        pass  # A class of an extension, whose signature is unknown.
+    return {}

@@ -13,6 +13,7 @@ dependencies:
   - cloudpickle>=3.0
   - watchfiles>=1.0
   - ipywidgets>=8.1
+  - tqdm>=4.66
   - jupyterlab>=4
   - pytest>=8
   - nbval>=0.11

@@ -5,8 +5,6 @@ import textwrap
 
 import pytest
 
-import workbench as wb
-
 # A process started in the background inherits an ignored SIGINT.
 PRELUDE = """import signal
 import numpy as np
@@ -20,12 +18,6 @@ def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
-
-
-@pytest.fixture
-def bench():
-    with wb.Workbench() as bench:
-        yield bench
 
 
 @pytest.fixture

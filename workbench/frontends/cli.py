@@ -1,54 +1,62 @@
 """The `workbench` command."""
 
 import argparse
-import os
 import sys
-import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
-from workbench import _native
+from workbench.errors import WorkbenchError
+from workbench.frontends import embedding
 
-_ROOT = os.path.dirname(os.path.abspath(_native.__file__))
-
-
-def _python_library() -> str:
-    variable = sysconfig.get_config_var
-    plain = f"libpython{variable('LDVERSION')}{'.dylib' if sys.platform == 'darwin' else '.so'}"
-    for name in (variable("INSTSONAME"), f"{plain}.1.0", plain):
-        path = os.path.join(variable("LIBDIR") or "", name or plain)
-        if not path.endswith(".a") and os.path.isfile(path):
-            return path
-    raise FileNotFoundError(
-        "This Python has no shared library, so a host cannot start it. "
-        "Install one that has, or embed the bridge in a running Python."
-    )
+_EXIT_CODES = (
+    "exit status: 0 if all is well, 1 if a check or a cell failed, 2 if something could not be "
+    "loaded or run, 3 if there was nothing to check"
+)
 
 
-_SETTINGS: dict[str, tuple[str, Callable[[], str]]] = {
-    "cflags": ("the compiler's flags", lambda: f"-I{_ROOT}/include"),
-    "libs": (
-        "the linker's flags",
-        lambda: f"-L{_ROOT}/lib -Wl,-rpath,{_ROOT}/lib -lworkbench_host",
-    ),
-    "python-library": ("for wb_config.python_library", _python_library),
-    "python-executable": ("for wb_config.python_executable", lambda: sys.executable),
-    "package-path": ("for wb_config.package_path", lambda: os.path.dirname(_ROOT)),
-    "example": ("the folder of the example host", lambda: f"{_ROOT}/examples/host"),
-}
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="workbench")
     commands = parser.add_subparsers(dest="command", required=True)
-    summary = "print what a C or C++ program needs to embed the bridge"
-    config = commands.add_parser("config", help=summary, description=summary)
-    for name, (meaning, _) in _SETTINGS.items():
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    check = command("check", "check every op that has an example; run notebooks under nbval first")
+    check.epilog = _EXIT_CODES
+    check.add_argument("paths", nargs="+", metavar="PATH", help="an op file, folder or notebook")
+    check.add_argument("--junit-xml", type=Path, metavar="FILE", help="also write the results here")
+    check.add_argument("--scheduler", metavar="ADDRESS", help="run the checks on this Dask cluster")
+    check.add_argument("--seed", type=int, default=0, help="for the generated cases (default: 0)")
+
+    listing = command("list", "print the ops of a file, folder or package")
+    listing.add_argument("path", metavar="PATH")
+
+    config = command("config", "print what a C or C++ program needs to embed the bridge")
+    for name, (meaning, _) in embedding.SETTINGS.items():
         config.add_argument(
             f"--{name}", dest="wanted", action="append_const", const=name, help=meaning
         )
-    wanted = parser.parse_args(arguments).wanted
+    return parser
+
+
+def _run(given: argparse.Namespace) -> int:
+    if given.command == "config":
+        embedding.show(given.wanted)
+        return 0
+    from workbench.frontends.ci import command
+
+    if given.command == "list":
+        command.list_ops(given.path)
+        return 0
+    return command.check(given.paths, given.seed, given.scheduler, given.junit_xml)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = _parser().parse_args(arguments)
     try:
-        for name in wanted or _SETTINGS:
-            print(("" if wanted else f"{name}: ") + _SETTINGS[name][1]())
-    except FileNotFoundError as error:
-        sys.exit(str(error))
+        return _run(given)
+    except (WorkbenchError, OSError) as error:
+        print(f"workbench: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

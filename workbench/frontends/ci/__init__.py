@@ -1,0 +1,1 @@
+"""Checking files, folders and notebooks from the command line and from pytest."""

@@ -1,0 +1,104 @@
+"""Running a notebook under strict nbval, and then checking its ops in the same kernel.
+
+nbval is a pytest plugin, so this runs pytest in a process of its own, with the hooks below.
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from workbench.frontends.ci.outcomes import Outcome
+
+_IN_KERNEL = "__import__('workbench.frontends.ci.in_kernel', fromlist=['_'])"
+# A notebook that has not imported the workbench yet must not notice that it is watched.
+_REMEMBER = f"'workbench' in __import__('sys').modules and {_IN_KERNEL}.remember()"
+_START = "import sys; from workbench.frontends.ci.notebooks import main; main(*sys.argv[1:])"
+
+
+def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[Outcome]:
+    def error(message: str) -> list[Outcome]:
+        return [Outcome("", "load", "error", message)]
+
+    if not path.is_file():
+        return error(f"Cannot load {path}: there is no such file.")
+    if not all(map(importlib.util.find_spec, ("pytest", "nbval", "ipykernel"))):
+        return error('Notebooks need nbval. Install it with: pip install "op-workbench[ci]"')
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "outcomes")
+        log.touch()
+        done = subprocess.run(
+            [
+                sys.executable,
+                "-P",
+                "-c",
+                _START,
+                path.absolute(),
+                log,
+                json.dumps([seed, scheduler]),
+            ],
+            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        outcomes = [Outcome(*json.loads(line)) for line in log.read_text().splitlines()]
+    if done.returncode and not any(each.status in ("failed", "error") for each in outcomes):
+        reasons = [line[1:].strip() for line in done.stdout.splitlines() if line.startswith("E  ")]
+        return outcomes + error(
+            f"Cannot run {path}: {reasons[-1] if reasons else done.stdout[-2000:]}"
+        )
+    return outcomes
+
+
+def main(notebook: str, log: str, options: str) -> None:
+    import pytest
+
+    class Hooks:
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_call(self, item: Any) -> Any:
+            try:
+                return (yield)
+            finally:
+                _execute(item.parent.kernel, _REMEMBER)
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtest_teardown(self, item: Any, nextitem: Any) -> None:
+            if nextitem is None and item.parent.kernel:
+                code = f"{_IN_KERNEL}.check_all({log!r}, *{json.loads(options)!r})"
+                if problem := _execute(item.parent.kernel, code):
+                    _append(log, Outcome("", "ops", "error", f"They were not checked: {problem}"))
+
+        def pytest_runtest_logreport(self, report: Any) -> None:
+            if report.when == "call" or report.failed:
+                cell = report.nodeid.rpartition("::")[2].lower()
+                _append(log, Outcome("", cell, report.outcome, report.longreprtext * report.failed))
+
+    folder = os.path.dirname(notebook)
+    flags = ["-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider"]
+    flags += ["-c", os.devnull, "--rootdir", folder, "--noconftest", "--color=no", "-q"]
+    os.environ.pop("PYTEST_ADDOPTS")
+    status = pytest.main([*flags, notebook], [Hooks()])
+    sys.exit(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)
+
+
+def _execute(kernel: Any, code: str) -> str:
+    """Run code that leaves no trace in the notebook. Return what went wrong, if anything."""
+    request = kernel.kc.execute(code, silent=True, store_history=False) if kernel.is_alive() else ""
+    while kernel.is_alive():
+        if kernel.kc.shell_channel.socket.poll(500):
+            reply = kernel.kc.get_shell_msg()
+            if reply["parent_header"].get("msg_id") == request:
+                content = reply["content"]
+                return f"{content['ename']}: {content['evalue']}" if "ename" in content else ""
+    return "the kernel died."
+
+
+def _append(log: str, outcome: Outcome) -> None:
+    with open(log, "a") as file:
+        print(json.dumps(outcome), file=file)

@@ -1,0 +1,35 @@
+"""The pytest plugin. pytest loads it on every run, so it imports the workbench only on use."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from workbench.live.workbench import Workbench
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("workbench").addoption(
+        "--workbench",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="add a test for each op and check in a file, folder or notebook (repeatable)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if paths := config.getoption("workbench"):
+        from workbench.frontends.ci.collecting import Collecting
+
+        config.pluginmanager.register(Collecting(paths))
+
+
+@pytest.fixture
+def bench() -> "Iterator[Workbench]":
+    """An isolated workbench, which is the current one until the test ends."""
+    from workbench.live.workbench import Workbench
+
+    with Workbench() as bench:
+        yield bench

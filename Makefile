@@ -44,9 +44,7 @@ format: $(VENV)/.group-lint
 
 # Runs the notebooks again and stores their outputs.
 notebooks: $(VENV)/.installed $(VENV)/.lab
-	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --log-level=WARN \
-		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
-		--CoalesceStreamsPreprocessor.enabled=True notebooks/*.ipynb
+	$(BIN)/python tools/store_notebooks.py notebooks/$(or $(ONLY),*).ipynb
 
 bench: $(VENV)/.installed $(VENV)/.group-bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -65,7 +63,7 @@ $(VENV)/.group-%: pyproject.toml $(VENV)/.created
 	$(PIP) --group $*
 	touch $@
 
-$(VENV)/.installed: $(VENV)/.group-build CMakeLists.txt $(NATIVE)
+$(VENV)/.installed: $(VENV)/.group-build CMakeLists.txt $(NATIVE) workbench/frontends/pytest_plugin.py
 	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD)/module --editable .
 	touch $@
 

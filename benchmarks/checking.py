@@ -1,0 +1,66 @@
+"""The time that `wb.check` takes, against PyTorch's checkers and against the example's size."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+import workbench as wb
+from benchmarks.timing import best, functions, report
+
+
+def rms_norm(x: Any, w: Any) -> Any:
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w
+
+
+def backward(grad: Any, out: Any, x: Any, w: Any) -> Any:
+    r = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)
+    dx = r * (grad * w - x * r * r * (grad * w * x).mean(-1, keepdims=True))
+    return dx, (grad * x * r).sum(0)
+
+
+def torch_op() -> Any:
+    """The same NumPy kernel and backward."""
+
+    @torch.library.custom_op("bench::rms_norm", mutates_args=())
+    def forward(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(rms_norm(x.detach().numpy(), w.detach().numpy()))
+
+    @torch.library.custom_op("bench::rms_norm_backward", mutates_args=())
+    def back(
+        g: torch.Tensor, x: torch.Tensor, w: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        dx, dw = backward(g.detach().numpy(), None, x.detach().numpy(), w.detach().numpy())
+        return torch.from_numpy(dx), torch.from_numpy(dw)
+
+    forward.register_fake(lambda x, w: torch.empty_like(x))
+    back.register_fake(lambda g, x, w: (torch.empty_like(x), torch.empty_like(w)))
+    forward.register_autograd(
+        lambda ctx, grad: back(grad, *ctx.saved_tensors),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    return forward
+
+
+def run() -> None:
+    op, theirs, rng = wb.op(rms_norm), torch_op(), np.random.default_rng(0)
+    op.infer(lambda x, w: x)
+    op.backward(backward)
+
+    def example(rows: int) -> tuple[Any, Any]:
+        return rng.normal(size=(rows, 256)), rng.normal(size=256)
+
+    def check(args: tuple[Any, Any]) -> None:
+        wb.check(op, args).raise_if_failed()
+
+    def opcheck_and_gradcheck() -> None:
+        torch.library.opcheck(theirs, tensors)
+        torch.autograd.gradcheck(theirs, tensors)
+
+    args = example(32)
+    tensors = tuple(torch.tensor(each, requires_grad=True) for each in args)
+    rivals = {"opcheck + gradcheck": opcheck_and_gradcheck, "wb.check": lambda: check(args)}
+    report("Checking RMSNorm on 32x256", best(functions(rivals), 1, 3), {"wb.check": 1})
+    sizes = {f"{rows}x256": functools.partial(check, example(rows)) for rows in (1000, 10_000)}
+    report("The same on 10x the rows", best(functions(sizes), 1, 2), {"10000x256": 12})

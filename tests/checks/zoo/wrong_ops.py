@@ -474,3 +474,40 @@ in_cpp(
     f"{EACH} y[i] = const_cast<float&>(x[i]) *= 2;",
 )
 in_cpp("counts_in_a_byte", "reference", "on the python backend", f"{EACH} y[i] = 2 * x[i & 255];")
+
+
+@wrong("memory", "out of bounds", normal(4, 4), infer=lambda x: x.replace(shape=x.shape[::-1]))
+def transposes_only_squares(x):
+    return x.T.copy()
+
+
+transposes_only_squares.cpp("""void kernel(wb::In<float> x, wb::Out<float> y) {
+  const int64_t m = x.shape[0], n = x.shape[1];
+  for (int64_t i = 0; i < m; ++i) for (int64_t j = 0; j < n; ++j) y[j * n + i] = x[i * n + j];
+}""")
+
+
+@wrong(
+    "determinism",
+    "another base",
+    normal(8),
+    reference=lambda x, base=9.0: x + np.arange(len(x)) / base,
+)
+class caches_by_length:
+    def __init__(self):
+        self.tables = {}
+
+    def execute(self, x, *, base=9.0):
+        return x + self.tables.setdefault(len(x), np.arange(len(x)) / base).astype(x.dtype)
+
+
+@wrong(
+    "reference",
+    "in the reference",
+    normal(5),
+    np.array([0, 3, 1, 2, 1]),
+    infer=None,
+    reference=lambda x, labels, ignore_index=-100: x[labels != ignore_index].mean(),
+)
+def counts_what_it_ignores(x, labels, *, ignore_index=-100):
+    return x[labels != ignore_index].sum() / len(x)

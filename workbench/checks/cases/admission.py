@@ -58,6 +58,13 @@ def reference_takes(subject: Subject, case: Case) -> bool:
         return False
 
 
+def is_vouched_for(subject: Subject, case: Case) -> bool:
+    """Whether the op's Python kernel, or else its reference, computes a result for the case."""
+    if "python" in subject.backends and not subject.has_raw_python:
+        return _try(subject, case, "python")[:2] == (("python",), "")
+    return subject.reference is not None and reference_takes(subject, case)
+
+
 def _try_backends(subject: Subject, case: Case) -> Admission:
     found = Admission()
     for backend in subject.backends:

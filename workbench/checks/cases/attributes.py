@@ -14,6 +14,7 @@ from workbench.schema.dtypes import as_dtype, is_inexact
 from workbench.schema.schema import Attribute
 
 _AXIS = re.compile(r"(^|_)(axis|axes|dims?|perm)(\d|_|$)")
+_LABEL = re.compile(r"ignore|blank|pad(ding)?_(id|index|token)")
 _MOST = 8
 
 
@@ -63,6 +64,8 @@ def _candidates(subject: Subject, attribute: Attribute, value: Any, rank: int) -
         yield not value
     elif is_axis and (value is None or (isinstance(value, int) and -rank <= value < rank)):
         yield from range(-rank, rank)
+    elif isinstance(value, int) and _LABEL.search(attribute.name):
+        yield from (0, 1)  # It only matters when an input has it.
     elif isinstance(value, int):
         yield from (v for v in (value + 1, value - 1, 2 * value, 1, 3) if value > 0 and v > 0)
         yield from (1, 2) if value == 0 else (value - 1,) if value < -1 else ()

@@ -11,7 +11,7 @@ import numpy as np
 from workbench.checks import case as cases
 from workbench.checks.case import CONTIGUOUS, LAYOUTS, Case, Doubt, Yardstick
 from workbench.checks.cases import attributes, optional, values
-from workbench.checks.cases.admission import Admission, admit
+from workbench.checks.cases.admission import Admission, admit, is_vouched_for
 from workbench.checks.cases.family import Family, Recipe, Sizes, Tie
 from workbench.checks.cases.ties import find_ties
 from workbench.checks.cases.values import Floats
@@ -152,11 +152,17 @@ class _Explorer:
         return replace(base, toggled=frozenset())
 
     def _tolerates(self, base: Recipe, new: Sizes) -> bool:
-        """A crash on a size that all of its equals share is a fault to report, not a limit."""
+        """A crash is a fault to report, and not a limit, if there is reason to expect a result."""
         recipe = base.resized(new)
         found, size = self.probe(recipe), base.sizes[next(iter(new))]
         whole = {each for each in base.sizes if base.sizes[each] == size} == set(new)
-        return found.runs or (found.fatal and whole)
+        if not found.fatal or whole:
+            return found.runs or found.fatal
+        try:  # Beside a size of 1, NumPy would only be broadcasting.
+            case = self.family.make(recipe) if size > 1 else None
+            return case is not None and self.lab.run(is_vouched_for, case)
+        except Crash:
+            return False
 
     def _small(self, base: Recipe) -> Recipe:
         """Small sizes, all different, so that no two dimensions can be confused."""

@@ -1,6 +1,7 @@
 """Equal calls give equal results, whatever new memory holds and whatever ran in between."""
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from workbench.checks.judges.rounding import differences
 from workbench.checks.judges.verdict import (
     PASSED,
     Judge,
-    Picture,
     Verdict,
+    heat_map,
     on,
     same_bits,
     try_backward,
@@ -43,7 +44,7 @@ def _difference(one: dict[str, Array], other: dict[str, Array], how: str) -> Ver
         if not same_bits(a, b):
             errors = differences(a, b)
             share = f"in {np.count_nonzero(errors)} of {errors.size} values"
-            return Verdict("failed", f"{label} differs {share} {how}", Picture.of(label, errors))
+            return Verdict("failed", f"{label} differs {share} {how}", heat_map(label, errors))
     return None
 
 
@@ -64,9 +65,26 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
         if failure := _difference(first, again, f"between equal calls{where}"):
             advice = "Seed what is random, and keep state in a class"
             return failure._replace(message=f"{failure.message}. {advice}")
-        if failure := _difference(first, filled, f"with what new memory happens to hold{where}"):
+        if failure := _difference(first, filled, f"when new memory holds other bytes{where}"):
             return failure._replace(message=f"{failure.message}: it is uninitialised")
-    return PASSED
+    return _stale_cache(subject, case) or PASSED
+
+
+def _stale_cache(subject: Subject, case: Case) -> Verdict | None:
+    """A class whose equal calls agree, and that a plain function describes, only caches."""
+    if not (subject.reference and subject.program.definition.is_class):
+        return None
+    values = {a.name: a.default for a in subject.schema.attributes} | case.attrs
+    for name in (name for name, value in values.items() if type(value) is float):
+        fresh, used = subject.new_holder(), subject.new_holder()
+        first, again = (subject.run(case, holder=fresh).results() for _ in range(2))
+        with contextlib.suppress(Exception):
+            subject.run(replace(case, attrs=case.attrs | {name: values[name] / 2}), holder=used)
+        how = f"after a call with another {name}"
+        failure = _difference(first, subject.run(case, holder=used).results(), how)
+        if failure and not _difference(first, again, ""):
+            return failure._replace(message=f"{failure.message}. Put it in the cache's key")
+    return None
 
 
 JUDGE = Judge(_verdict, "equal calls give equal results")

@@ -46,6 +46,8 @@ if(SKBUILD)
   install(TARGETS _native DESTINATION workbench)
   install(TARGETS workbench_host DESTINATION workbench/lib)
   install(DIRECTORY examples DESTINATION workbench PATTERN __pycache__ EXCLUDE)
+  install(DIRECTORY notebooks DESTINATION workbench FILES_MATCHING PATTERN *.ipynb
+          PATTERN .ipynb_checkpoints EXCLUDE)
   install(DIRECTORY native/include DESTINATION workbench)
 else()
   file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cc)

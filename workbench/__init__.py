@@ -1,7 +1,7 @@
 """Write, run, edit and reload custom tensor ops without restarting.
 
-`op`, `load`, `watch`, `reload`, `reset`, `on_reset`, `registry`, `holders` and `bridge` act on
-the current `Workbench`.
+`op`, `load`, `watch`, `reload`, `reset`, `on_reset`, `dashboard`, `registry`, `holders` and
+`bridge` act on the current `Workbench`.
 """
 
 import importlib as _importlib
@@ -32,6 +32,8 @@ from workbench.frontends import ipython as _ipython
 # Each is imported on first use, so that importing the package costs little more than NumPy does.
 _MODULES = {
     **dict.fromkeys(("op", "load", "watch", "reload", "reset", "on_reset"), "live.shortcuts"),
+    "dashboard": "live.shortcuts",
+    "playground": "views.playground",
     "Bridge": "live.bridge",
     "Changes": "runtime.claims",
     "Graph": "graphs.graph",
@@ -73,10 +75,12 @@ __all__ = [
     "bridge",
     "build_kernel",
     "check",
+    "dashboard",
     "holders",
     "load",
     "on_reset",
     "op",
+    "playground",
     "registry",
     "reload",
     "reset",
@@ -96,11 +100,12 @@ if _typing.TYPE_CHECKING:
     from workbench.live.op import Op
     from workbench.live.registry import Registry
     from workbench.live.revision import Revision
-    from workbench.live.shortcuts import load, on_reset, op, reload, reset, watch
+    from workbench.live.shortcuts import dashboard, load, on_reset, op, reload, reset, watch
     from workbench.live.source import Source
     from workbench.live.workbench import Workbench
     from workbench.runtime.claims import Changes
     from workbench.schema.spec import Spec
+    from workbench.views.playground import playground
 
     registry: Registry
     holders: _typing.Mapping[str, Holder]

@@ -85,6 +85,7 @@ def _conclude(
         return _UNREPEATABLE
     with contextlib.suppress(Exception):  # The failure stands without its cause.
         cause = lab.run(judge.diagnose, trial.case()) if judge.diagnose else ""
+    picture = verdict.picture  # Of the case as it was found: a shrunk one shows no pattern.
     smallest, hung = trial, verdict.message == Hang.TEXT
 
     def fails(recipe: Recipe) -> bool:
@@ -103,8 +104,9 @@ def _conclude(
 
     shrink(trial, fails)
     cause = "" if "Likely cause" in verdict.message else cause
-    message = " ".join(map(_sentence, filter(None, (verdict.message, cause))))
-    return Finding("failed", message, smallest.case(), verdict.picture)
+    gap = "\n" if "The rule is at" in verdict.message else " "  # That ends in a line of code.
+    message = gap.join(map(_sentence, filter(None, (verdict.message, cause))))
+    return Finding("failed", message, smallest.case(), picture or verdict.picture)
 
 
 def _sentence(words: str) -> str:

@@ -15,6 +15,7 @@ class Progress:
         self._title, self._stages, self._done, self._stage = title, stages, 0, ""
         # A thread's output would land in whichever cell is running.
         shown = threading.current_thread() is threading.main_thread()
+        shown &= bool(notebook.running) or not notebook.connect()  # And a button has no cell.
         self._due = time.monotonic() + DELAY if shown else float("inf")
         self._bar: Any = None
         self._display: Any = None

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench import errors
+from workbench.cards import plain
+from workbench.cards.model import Card, Code, HeatMap, Shown, Stack, Table, Tags, Value
 from workbench.checks.case import Case
-from workbench.checks.judges.verdict import Picture, Status
+from workbench.checks.judges.verdict import Status
 from workbench.live import text
 from workbench.schema.schema import Schema
 
@@ -19,7 +21,7 @@ class Finding:
     status: Status
     message: str
     case: Case | None = field(default=None, compare=False)
-    picture: Picture | None = None
+    picture: HeatMap | None = None
 
 
 class Result(text.Suggesting):
@@ -57,7 +59,7 @@ class Result(text.Suggesting):
         return f"{self.name} {self.status}: {self._details()}"
 
 
-class Report(text.Suggesting, Mapping[str, Result]):
+class Report(Shown, text.Suggesting, Mapping[str, Result]):
     """The result of each check of one revision of an op, by the check's name."""
 
     def __init__(self, op: str, revision: int, results: Iterable[Result]) -> None:
@@ -97,9 +99,14 @@ class Report(text.Suggesting, Mapping[str, Result]):
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
 
-    def _title(self) -> str:
-        outcome = f"failed {', '.join(self.failed)}" if self.failed else "ok"
-        return f"check of {self._op}, revision {self._revision}: {outcome}"
+    def _card(self) -> Card:
+        status = f"failed {', '.join(self.failed)}" if self.failed else "ok"
+        rows: list[list[Value]] = [
+            [name, Tags([r.status]), Stack([r.message, Code(r._call()), r._finding.picture or ""])]
+            for name, r in self.items()
+        ]
+        body = Table(("check", "status", "what it found"), rows)
+        return Card("check of", self._op, f"revision {self._revision}", [status], body=body)
 
     def __repr__(self) -> str:
         width = max(len(result.status) for result in self.values())
@@ -108,5 +115,7 @@ class Report(text.Suggesting, Mapping[str, Result]):
             status = result.status.upper() if result.status == "failed" else result.status
             parts = result._details().splitlines()
             first, *rest = (line for part in parts for line in textwrap.wrap(part, 84 - width))
-            fields[name] = [f"{status:{width}}  {first}", *(f"{'':{width}}  {x}" for x in rest)]
-        return text.card(self._title(), dict(fields))
+            fields[name] = Stack(
+                [f"{status:{width}}  {first}", *(f"{'':{width}}  {x}" for x in rest)]
+            )
+        return plain.card(self._card()._replace(fields=fields, body=""))

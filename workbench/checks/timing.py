@@ -4,8 +4,8 @@ import math
 import timeit as stopwatch
 from typing import Any, NamedTuple
 
+from workbench.cards.model import Bar, Card, Problem, Shown, Table, Value
 from workbench.checks.samples import sample_calls
-from workbench.live import text
 from workbench.live.op import Op
 from workbench.live.revision import Revision
 from workbench.runtime.examples import Example
@@ -24,21 +24,23 @@ class Timing(NamedTuple):
     error: str
 
 
-class Timings(list[Timing]):
-    def __repr__(self) -> str:
-        def cells(row: Timing) -> tuple[str, str]:
+class Timings(Shown, list[Timing]):
+    def _card(self) -> Card:
+        slowest = max((row.seconds for row in self if not row.error), default=1)
+
+        def cells(row: Timing) -> tuple[Value, Value]:
             if row.error:
-                return "-", row.error
+                return "-", Problem(row.error)
             scale, unit = next(
                 p for p in ((1, "s"), (1e-3, "ms"), (0, "us")) if row.seconds >= p[0]
             )
             return (
                 f"{row.seconds / (scale or 1e-6):.3g} {unit}",
-                f"{row.seconds / self[0].seconds:.3g}x",
+                Bar(f"{row.seconds / self[0].seconds:.3g}x", row.seconds / slowest),
             )
 
         rows = [(row.revision, row.backend, *cells(row)) for row in self]
-        return text.table(("revision", "backend", "per call", "relative"), rows)
+        return Card("timings", body=Table(("revision", "backend", "per call", "relative"), rows))
 
 
 def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Timings:

@@ -39,6 +39,8 @@ class CellHooks:
         # It is also called for empty cells, which `_before` is not, and with None after a crash.
         if self._running and (result is None or result.info is self._running[-1][0]):
             self._end(failed=result is None or not result.success)
+            for listener in () if self._running else tuple(notebook.after_cell):
+                listener()
 
     def _begin(self, info: Any) -> None:
         text = getattr(info, "transformed_cell", None) or info.raw_cell

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
-from workbench.frontends import embedding
+from workbench.frontends import embedding, lab
 
 _EXIT_CODES = (
     "exit status: 0 if all is well, 1 if a check or a cell failed, 2 if something could not be "
@@ -31,6 +31,19 @@ def _parser() -> argparse.ArgumentParser:
     listing = command("list", "print the ops of a file, folder or package")
     listing.add_argument("path", metavar="PATH")
 
+    lab = command("lab", "copy the tutorial notebooks to a folder, and open it in JupyterLab")
+    lab.epilog = (
+        "No file is overwritten. Options after the folder, such as --port, go to JupyterLab."
+    )
+    lab.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        default="workbench-notebooks",
+        metavar="FOLDER",
+        help="(default: %(default)s)",
+    )
+
     config = command("config", "print what a C or C++ program needs to embed the bridge")
     for name, (meaning, _) in embedding.SETTINGS.items():
         config.add_argument(
@@ -39,7 +52,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(given: argparse.Namespace) -> int:
+def _run(given: argparse.Namespace, options: list[str]) -> int:
+    if given.command == "lab":
+        lab.launch(given.folder, options)
     if given.command == "config":
         embedding.show(given.wanted)
         return 0
@@ -52,9 +67,14 @@ def _run(given: argparse.Namespace) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    given = _parser().parse_args(arguments)
+    parser, words = _parser(), list(sys.argv[1:] if arguments is None else arguments)
+    options = []
+    if words[:1] == ["lab"] and not {"-h", "--help"} & {*words}:
+        first = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
+        words, options = words[:first], words[first:]
+    given = parser.parse_args(words)
     try:
-        return _run(given)
+        return _run(given, options)
     except (WorkbenchError, OSError) as error:
         print(f"workbench: {error}", file=sys.stderr)
         return 2

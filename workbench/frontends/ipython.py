@@ -23,4 +23,5 @@ def connect() -> bool:
         _shells.add(shell)
         cell_hooks.CellHooks(shell)
         shell.register_magic_function(magics.kernel, "cell")
+        shell.register_magic_function(magics.workbench, "line")
     return shell is not None

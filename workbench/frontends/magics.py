@@ -12,3 +12,10 @@ def kernel(line: str, cell: str) -> None:
         raise CallError("%%kernel needs the name of an op, as in: %%kernel softsign")
     # The blank line stands for the magic's own, so that the compiler counts as the cell does.
     native.attach_text(current().registry[line.strip()], "\n" + cell, "cell")
+
+
+def workbench(line: str) -> object:
+    """%workbench: show the dashboard, as `wb.dashboard()` does."""
+    if line.strip():
+        raise CallError(f"%workbench takes no arguments, but got {line.strip()!r}.")
+    return current().dashboard()

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection
 from typing import Any, Self
 
 from workbench import _native
+from workbench.cards.model import Card, Shown
 from workbench.errors import CallError, StaleError
 from workbench.graphs.gradients import GraphPullback, Tape
 from workbench.graphs.plans import Place, Plan
+from workbench.graphs.showing import drawn, listed
 from workbench.graphs.tracing import Trace
-from workbench.graphs.values import Number, map_leaves, match_leaves, spell
+from workbench.graphs.values import Number, map_leaves, match_leaves
 from workbench.live import text
-from workbench.runtime import listing
 from workbench.runtime.locks import Lock
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
@@ -36,7 +37,7 @@ def trace(fn: Callable[..., Any], /, *arrays_or_specs: Any) -> "Graph":
     return Graph(fn, arrays_or_specs)
 
 
-class Graph(text.Suggesting):
+class Graph(Shown, text.Suggesting):
     """Op calls in program order, made by `wb.trace`. It follows edits and new input shapes."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
@@ -175,35 +176,14 @@ class Graph(text.Suggesting):
                 holder.close()
         return self._plan
 
+    def _card(self) -> Card:
+        plan = self._plan
+        return (
+            Card("graph", self._name, status=["closed"])
+            if plan is None
+            else drawn(self._name, plan)
+        )
+
     def __repr__(self) -> str:
         plan = self._plan
-        if plan is None:
-            return f"graph {self._name} (closed)"
-        first = len(plan.trace.inputs) + sum(len(each.values) for each in plan.trace.scratch)
-
-        def name(value: Any) -> str:
-            if isinstance(value, Number):
-                return repr(value.value)
-            is_constant = 0 <= value - first < len(plan.constants)
-            return (
-                listing.spell_value(plan.constants[value - first]) if is_constant else f"%{value}"
-            )
-
-        rows = [(name(i), "input", spell(plan.specs[i])) for i in range(len(plan.trace.inputs))]
-        for binding in plan.bindings:
-            schema = binding.program.definition.schema
-            operands = [name(value) for port in binding.inputs for value in port]
-            operands += [
-                f"{a.name}={listing.spell_value(v)}"
-                for a, v in zip(schema.attributes, binding.attributes, strict=True)
-                if v is not a.default
-            ]
-            outputs = [value for port in binding.outputs for value in port]
-            specs = ", ".join(spell(plan.specs[value]) for value in outputs)
-            rows.append(
-                (", ".join(map(name, outputs)), f"{schema.name}({', '.join(operands)})", specs)
-            )
-        rows = rows if len(rows) <= 40 else [*rows[:30], ("...", "", ""), *rows[-9:]]
-        returned = ", ".join(map(name, plan.results)) or "nothing"
-        title = f"graph {self._name}, {text.count(len(plan.bindings), 'node')}, returns {returned}"
-        return f"{title}\n{text.table(('value', 'from', 'is'), rows)}"
+        return super().__repr__() if plan is None else listed(self._name, plan)

@@ -2,36 +2,34 @@
 
 from typing import TYPE_CHECKING
 
-from workbench.live import cards, source, text
+from workbench.cards.model import Card, Problem, Shown, Stack, Tags, Value
+from workbench.live import source, summaries, text
 from workbench.runtime import hooks
 
 if TYPE_CHECKING:
     from workbench.live.workbench import Workbench
 
 
-class Bridge(text.Suggesting):
+class Bridge(Shown, text.Suggesting):
     """Shows what a reset would act on: the sources, the hooks, and how many ops and holders."""
 
     def __init__(self, bench: "Workbench") -> None:
         self._bench = bench
 
-    def __repr__(self) -> str:
+    def _card(self) -> Card:
         bench = self._bench
-        sources = []
+        sources = Stack()
         for state in bench._loader.sources:
             ops = text.count(len(state.claims), "op")
             sources.append(f"{source.name_of(state)} ({source.status(state)}, {ops})")
-            sources += [f"  {line}" for line in cards.without_folders(state.error).splitlines()[:1]]
-        fields: dict[str, str | list[str]] = {
-            "state": "closed"
-            if bench._catalog.closed
-            else "resetting"
-            if bench._resetting
-            else "up",
-            "ops": str(len(bench.registry)),
-            "holders": str(len(bench.holders)),
-            "resets": str(bench._resets),
+            sources.append(Problem(summaries.without_folders(state.error).partition("\n")[0]))
+        status = "closed" if bench._catalog.closed else "resetting" if bench._resetting else "up"
+        fields: dict[str, Value] = {
+            "state": Tags([status]),
+            "ops": len(bench.registry),
+            "holders": len(bench.holders),
+            "resets": bench._resets,
             "sources": sources or "none",
-            "hooks": [repr(hook) for hook in hooks.due(bench._all_hooks())] or "none",
+            "hooks": Stack(map(repr, hooks.due(bench._all_hooks()))) or "none",
         }
-        return text.card("bridge", dict(fields))
+        return Card("bridge", fields=fields)

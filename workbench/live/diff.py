@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.cards.model import Card, Code, Shown, Stack
 from workbench.live.revision import Revision
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
@@ -14,25 +15,37 @@ from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
 
 
-class Diff:
+class Diff(Shown):
     """The source diff between two revisions, and how each example's results moved."""
 
     def __init__(self, lineage: Lineage, old: Program | None, new: Program) -> None:
+        self._name, self._lines, self._examples = new.name, list[str](), dict[str, list[str]]()
         if old is None:
-            self._text = f"{new.name} has no revision before {new.number} to compare with"
+            self._remark = f"{new.name} has no revision before {new.number} to compare with"
             return
         texts = [p.listing().splitlines() for p in (old, new)]
         labels = [f"{p.name}, revision {p.number}" for p in (old, new)]
-        lines = list(difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm=""))
-        lines = lines or [f"{labels[0]} and revision {new.number} have the same source text"]
+        self._lines += difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm="")
+        self._remark = (
+            f"revision {old.number} to {new.number}"
+            if self._lines
+            else f"{labels[0]} and revision {new.number} have the same source text"
+        )
         for number, kept in enumerate(lineage.examples, 1):
             results = [_run(lineage, program, kept.example) for program in (old, new)]
-            lines += ["", f"example {number}: {new.name}{kept.example}"]
-            lines += [f"  {line}" for line in _compare(*results)]
-        self._text = "\n".join(line.rstrip() for line in lines)
+            self._examples[f"example {number}: {new.name}{kept.example}"] = _compare(*results)
+
+    def _card(self) -> Card:
+        body = Stack([Code("\n".join(self._lines[2:]), "diff") if self._lines else self._remark])
+        for call, lines in self._examples.items():
+            body += [Code(call), *(Code(f"  {line}") for line in lines)]
+        return Card("diff of", self._name, self._remark if self._lines else "", body=body)
 
     def __repr__(self) -> str:
-        return self._text
+        lines = list(self._lines or [self._remark])
+        for call, movements in self._examples.items():
+            lines += ["", call, *(f"  {line}" for line in movements)]
+        return "\n".join(line.rstrip() for line in lines)
 
 
 def _run(lineage: Lineage, program: Program, example: Example) -> dict[str, Array] | Exception:

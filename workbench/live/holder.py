@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from workbench import _native, errors
+from workbench.cards.model import Card, Code, Shown, Table, Tags
 from workbench.live import pullback, text
 from workbench.runtime.catalog import Catalog
 from workbench.runtime.instance import Instance
 from workbench.runtime.lineage import Lineage
 
+_COLUMNS = ("holder", "revision", "calls", "state")
 
-class Holder(text.Suggesting, _native.Callable):
+
+class Holder(Shown, text.Suggesting, _native.Callable):
     """One live instance of an op, with its state. Call it as you would the op.
 
     It follows edits with a new instance, and keeps its state if the class has `serialize` and
@@ -57,16 +60,19 @@ class Holder(text.Suggesting, _native.Callable):
     def pin(self) -> Self:
         """Keep it on its revision, whatever is edited, and return it."""
         self._route().pin()
+        self._catalog.events.emit("pinned", self.id)
         return self
 
     def unpin(self) -> Self:
         """Let it follow edits again, and return it."""
         self._native.unpin()
+        self._catalog.events.emit("unpinned", self.id)
         return self
 
     def close(self) -> None:
         """Drop its instance. Calls in progress finish, and later ones raise `StaleError`."""
         self._native.close("it was closed")
+        self._catalog.events.touch()
 
     def __enter__(self) -> Self:
         return self
@@ -80,9 +86,8 @@ class Holder(text.Suggesting, _native.Callable):
             "Pickle the op, and make a holder where it arrives."
         )
 
-    def _row(self) -> tuple[str, str, int, str]:
-        """Id, revision, calls and state. Looking runs none of the op's code."""
-        self._catalog.settle(self._lineage)
+    def _row(self) -> tuple[Code, str, int, Tags]:
+        """Id, revision, calls and state. Looking commits no draft, and runs no code of the op."""
         instance, current = self._native.peek(), self._lineage.current
         program = instance.program if instance else None
         if self._native.closed:
@@ -93,18 +98,15 @@ class Holder(text.Suggesting, _native.Callable):
             state = "waiting for its op to be defined again"
         else:
             state = "current" if program is current else f"behind revision {current.number}"
-        if self._native is self._lineage.default_holder:
-            state = f"default, {state}"
-        return self.id, str(program.number) if program else "-", self.calls, state
+        tags = Tags(["default"] * (self._native is self._lineage.default_holder) + [state])
+        return Code(self.id), str(program.number) if program else "-", self.calls, tags
 
-    def __repr__(self) -> str:
-        id, revision, calls, state = self._row()
-        return text.card(
-            f"holder {id}", {"revision": revision, "calls": str(calls), "state": state}
-        )
+    def _card(self) -> Card:
+        self._catalog.settle(self._lineage)
+        return Card("holder", self.id, fields=dict(zip(_COLUMNS[1:], self._row()[1:], strict=True)))
 
 
-class Holders(text.Suggesting, Mapping[str, Holder]):
+class Holders(Shown, text.Suggesting, Mapping[str, Holder]):
     """The open holders of a workbench, by id."""
 
     def __init__(self, catalog: Catalog) -> None:
@@ -115,6 +117,7 @@ class Holders(text.Suggesting, Mapping[str, Holder]):
         holder = Holder(self._catalog, lineage, native)
         with self._catalog.lock:
             self._holders[holder.id] = holder
+        self._catalog.events.touch()
         return holder
 
     def _open(self) -> dict[str, Holder]:
@@ -142,6 +145,7 @@ class Holders(text.Suggesting, Mapping[str, Holder]):
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
 
-    def __repr__(self) -> str:
+    def _card(self) -> Card:
+        self._catalog.settle_all()
         rows = [holder._row() for holder in self.values()]
-        return text.table(("holder", "revision", "calls", "state"), rows) if rows else "no holders"
+        return Card("holders", body=Table(_COLUMNS, rows, "no holders"))

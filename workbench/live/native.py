@@ -4,10 +4,10 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
+from workbench.cards.model import Card, Code, Shown, Table
 from workbench.errors import BuildError, CallError, UnsupportedError
 from workbench.kernels import sources
 from workbench.kernels.cpp import CppKernel
-from workbench.live import text
 from workbench.loading.disk import Disk
 from workbench.loading.followed import FollowedFiles
 from workbench.loading.modules import Unit
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from workbench.live.op import Op
 
 
-class Launches(list[Launch]):
-    def __repr__(self) -> str:
-        rows = [(each.entry, each.blocks, " ".join(map(repr, each.slots))) for each in self]
-        return text.table(("entry", "blocks", "slots"), rows)
+class Launches(Shown, list[Launch]):
+    def _card(self) -> Card:
+        rows = [(Code(x.entry), x.blocks, Code(" ".join(map(repr, x.slots)))) for x in self]
+        return Card("launches", body=Table(("entry", "blocks", "slots"), rows, "no launches"))
 
 
 def attach(op: "Op", given: object) -> None:

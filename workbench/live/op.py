@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench import _native
+from workbench.cards.model import Card, Code, Problem, Shown, Stack
 from workbench.errors import StaleError, UnsupportedError, suggest
-from workbench.live import cards, pullback, text
+from workbench.live import pullback, summaries, text
 from workbench.live.holder import Holder
 from workbench.live.revision import Revision, Revisions, revision_of
 from workbench.runtime.definition import CPP, Definition
@@ -38,7 +39,7 @@ class _KernelDoc:
         return next((each.__doc__ for each in documented if each and each.__doc__), None)
 
 
-class Op(text.Suggesting, _native.Callable):
+class Op(Shown, text.Suggesting, _native.Callable):
     """A named op. The handle outlives every edit, and calling it runs the current revision."""
 
     __doc__ = _KernelDoc(__doc__)
@@ -234,21 +235,21 @@ class Op(text.Suggesting, _native.Callable):
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __repr__(self) -> str:
+    def _card(self) -> Card:
         lineage = self._lineage
         try:
             program = self._program()
         except StaleError as error:
-            return text.card(f"op {self.name}", {"stale": str(error).partition("] ")[2]})
+            return Card("op", self.name, fields={"stale": Problem(str(error).partition("] ")[2])})
         fields = {
             "about": inspect.cleandoc(self.__doc__ or "").partition("\n")[0],
-            **cards.program_fields(program),
-            "examples": [str(kept.example) for kept in lineage.examples],
+            **summaries.program_fields(program),
+            "examples": Stack(Code(str(kept.example)) for kept in lineage.examples),
             "in use by": ", ".join(self._catalog.native.users(self.name)),
-            "failed reload": cards.failed_reloads(lineage),
+            "failed reload": Stack(map(Problem, summaries.failed_reloads(lineage))),
         }
-        remark = " (rolled back)" if lineage.rolled_back else ""
-        return text.card(f"op {self.name}, revision {program.number}{remark}", fields)
+        status = [word for word in summaries.state(lineage, program) if word != "current"]
+        return Card("op", self.name, f"revision {program.number}", status, fields)
 
 
 class OnBackend(text.Suggesting, _native.Callable):

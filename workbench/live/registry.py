@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from workbench import errors
-from workbench.live import cards, text
+from workbench.cards.model import Card, Code, Shown, Table, Tags
+from workbench.live import summaries, text
 from workbench.live.op import Op
 from workbench.runtime.lineage import Lineage
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from workbench.live.workbench import Workbench
 
 
-class Registry(Mapping[str, Op]):
+class Registry(Shown, Mapping[str, Op]):
     """The ops of a workbench, by name. Each is an attribute too."""
 
     def __init__(self, bench: "Workbench") -> None:
@@ -72,19 +73,18 @@ class Registry(Mapping[str, Op]):
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
 
-    def __repr__(self) -> str:
-        rows = []
-        for lineage in [self._catalog.lineages[name] for name in self]:
-            if program := lineage.current:
-                rows.append(
-                    (
-                        program.definition.schema.spell_call(),
-                        program.number,
-                        ", ".join(program.capabilities),
-                        len(self._catalog.native.users(lineage.name)),
-                        cards.origin(program),
-                        cards.state(lineage, program),
-                    )
-                )
+    def _card(self) -> Card:
+        rows = [
+            (
+                Code(program.definition.schema.spell_call()),
+                program.number,
+                Tags(program.capabilities),
+                len(self._catalog.native.users(lineage.name)),
+                summaries.origin(program),
+                summaries.state(lineage, program),
+            )
+            for lineage in [self._catalog.lineages[name] for name in self]
+            if (program := lineage.current)
+        ]
         header = ("op", "revision", "capabilities", "users", "defined in", "state")
-        return text.table(header, rows) if rows else "no ops"
+        return Card("registry", body=Table(header, rows, "no ops"))

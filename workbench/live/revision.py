@@ -3,14 +3,15 @@
 from typing import Any
 
 from workbench import _native
+from workbench.cards.model import Card, Shown, Table, Tags
 from workbench.errors import StaleError
-from workbench.live import cards, pullback, text
+from workbench.live import pullback, summaries, text
 from workbench.live.holder import Holder
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 
 
-class Revision(text.Suggesting, _native.Callable):
+class Revision(Shown, text.Suggesting, _native.Callable):
     """One version of an op. Calling it runs that version, with the bindings that it had."""
 
     def __init__(self, lineage: Lineage, program: Program) -> None:
@@ -49,28 +50,26 @@ class Revision(text.Suggesting, _native.Callable):
         """As `Op.vjp`, on this revision."""
         return pullback.vjp(self._route(), inputs, attrs, None)
 
-    def _title(self) -> str:
+    def _status(self) -> Tags:
         program = self._program
-        remark = " (current)" if program is self._lineage.current else " (ended)" * program.ended
-        return f"{program.name}, revision {program.number}{remark}"
+        return Tags(["current"] if program is self._lineage.current else ["ended"] * program.ended)
 
-    def __repr__(self) -> str:
-        return text.card(
-            self._title(), {**cards.program_fields(self._program), "source": self.source}
-        )
+    def _card(self) -> Card:
+        program = self._program
+        fields = {**summaries.program_fields(program), "source": summaries.source_code(program)}
+        return Card("", program.name, f"revision {program.number}", self._status(), fields)
 
 
-class Revisions(list[Revision]):
+class Revisions(Shown, list[Revision]):
     """An op's kept revisions, oldest first."""
 
-    def __repr__(self) -> str:
-        return text.table(
-            ("revision", "capabilities", "defined in"),
-            (
-                (r._title(), ", ".join(r._program.capabilities), cards.origin(r._program))
-                for r in self
-            ),
-        )
+    def _card(self) -> Card:
+        rows = [
+            (r.number, Tags(r._program.capabilities), summaries.origin(r._program), r._status())
+            for r in self
+        ]
+        header = ("revision", "capabilities", "defined in", "state")
+        return Card("revisions", body=Table(header, rows, "no revisions"))
 
 
 def revision_of(lineage: Lineage, program: Program) -> Revision:

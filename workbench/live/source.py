@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from workbench import errors
+from workbench.cards.model import Card, Code, Problem, Shown, Value
 from workbench.errors import LoadError
-from workbench.live import cards, text
+from workbench.live import summaries, text
 from workbench.live.op import Op
 from workbench.loading.source import SourceState
 
@@ -22,7 +23,7 @@ class _Ops(dict[str, Op]):
         return ", ".join(self) or "no ops"
 
 
-class Source:
+class Source(Shown):
     """A loaded file, folder or package. Its ops are its attributes, and follow reloads."""
 
     def __init__(self, bench: "Workbench", state: SourceState) -> None:
@@ -39,6 +40,16 @@ class Source:
     def error(self) -> LoadError | None:
         """Why its last load or reload failed, until one works."""
         return self._state.error
+
+    @property
+    def watched(self) -> bool:
+        """Whether it follows its files. Set it to pause that, or to catch up and go on."""
+        return self._state.watched
+
+    @watched.setter
+    def watched(self, on: bool) -> None:
+        follower = self._bench._follower
+        (follower.watch if on else follower.unwatch)(self._state)
 
     def unload(self) -> None:
         """Stop watching it, and remove its ops, holders, hooks and modules."""
@@ -58,10 +69,11 @@ class Source:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._state.claims]
 
-    def __repr__(self) -> str:
+    def _card(self) -> Card:
         state = self._state
-        fields = {"ops": repr(self.ops), "error": cards.without_folders(state.error)}
-        return text.card(f"source {name_of(state)} ({status(state)})", dict(fields))
+        error = Problem(summaries.without_folders(state.error))
+        fields: dict[str, Value] = {"ops": Code(repr(self.ops)), "error": error}
+        return Card("source", name_of(state), status=[status(state)], fields=fields)
 
 
 def name_of(state: SourceState) -> str:

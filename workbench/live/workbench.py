@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -188,6 +189,7 @@ class Workbench(text.Suggesting):
             else:
                 with self._catalog.lock:
                     self._hooks = hooks.add_hook(self._hooks, new)
+                self._catalog.events.touch()
             return new
 
         return add if hook is None else add(hook)
@@ -213,6 +215,14 @@ class Workbench(text.Suggesting):
                 "Call it once that has returned."
             )
         self._reset("the workbench was reset")
+
+    def dashboard(self) -> Any:
+        """Return a widget that shows the ops, holders and bridge, and follows them live.
+
+        There is one for each workbench, so asking again costs nothing.
+        """
+        # By name, because views are built on this layer.
+        return importlib.import_module("workbench.views.dashboard").dashboard_of(self)
 
     def close(self) -> None:
         """Reset it for the last time. It accepts no more definitions."""
@@ -240,6 +250,7 @@ class Workbench(text.Suggesting):
             finally:
                 self._resetting = False
                 self._catalog.closed |= close
+                self._catalog.events.emit("reset", reason)
         hooks.raise_first(failures)
 
     @contextlib.contextmanager

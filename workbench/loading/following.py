@@ -51,8 +51,14 @@ class Follower:
             source.watched = True
             followers.add(self)
             self.rewatch()
+            loader.catalog.events.emit("watched", source.label)
         if failure:
             errors.warn(f"{failure}\nIt is watched, and loads once it is mended.")
+
+    def unwatch(self, source: SourceState) -> None:
+        source.watched = False
+        self.rewatch()
+        self._loader.catalog.events.emit("unwatched", source.label)
 
     def follow(self, name: str, files: FollowedFiles | None) -> None:
         """Watch these files for the op, in place of any others."""
@@ -74,7 +80,10 @@ class Follower:
                     self.follow(name, None)
                 elif files.refresh():
                     changed += [name] * (lineage.current is not before)
-                    failed += [name] * bool(files.error)
+                    if files.error:
+                        failed.append(name)
+                        summary = str(files.error).partition("\n")[0]
+                        self._loader.catalog.events.emit("failed", summary)
         return Changes(changed=sorted(changed)), failed
 
     def reload_files(self) -> Changes:

@@ -116,9 +116,12 @@ class Loader:
         source, new = attempt.source, attempt.generation
         if attempt.error:
             source.error, source.seen = attempt.error, new.disk
+            self.catalog.events.emit("failed", str(attempt.error).partition("\n")[0])
             return
         before = source.generation.units
         ordinary.mirror([u for u in new.fresh if u.run.definitions or u.target.location in before])
+        if new.fresh or source.error:
+            self.catalog.events.emit("reloaded" if source.loaded else "loaded", source.label)
         attempt.accept()
         if source not in self.sources:
             self.sources = [*self.sources, source]
@@ -129,6 +132,7 @@ class Loader:
             plan = claims.Plan(self.catalog, [update], "{} was unloaded")
             plan.commit()
             self.forget(source)
+            self.catalog.events.emit("unloaded", source.label)
         for name in plan.changes.removed:
             self.catalog.lineage(name).close_holders("its source was unloaded")
 

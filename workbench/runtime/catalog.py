@@ -10,6 +10,7 @@ from workbench.runtime import files, origins
 from workbench.runtime.cells import Cell, notebook
 from workbench.runtime.definition import Definition, Fingerprinted, fingerprint, rebound
 from workbench.runtime.drafts import Draft
+from workbench.runtime.events import Events, some
 from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.files import FileRun, Load
 from workbench.runtime.lineage import Lineage, Notice
@@ -35,6 +36,7 @@ class Catalog:
         #: Held to change anything here. Calls never take it unless there is a draft to commit.
         self.lock = Lock()
         self.closed = False
+        self.events = Events()
         #: Given a module that is imported the ordinary way: whether a source speaks for its file.
         self.is_loaded: Callable[[dict[str, Any]], bool] = lambda _: False
         self._drafts: dict[str, Draft] = {}
@@ -121,6 +123,7 @@ class Catalog:
                 return rerun or redefined or old.example.digest == example.digest
 
             lineage.examples = [*(old for old in lineage.examples if not replaced(old)), new]
+        self.events.touch()
 
     def definition(self, lineage: Lineage) -> Definition:
         """The newest definition that this thread can see. Looking at it commits nothing."""
@@ -308,10 +311,19 @@ class Catalog:
                 remove=remove or {},
                 force=force,
             )
-            for step in steps:
-                step.lineage.install(*step[1:])
+            news: dict[str, list[str]] = {"removed": sorted(remove or ())}
+            for lineage, program, source, undo in steps:
+                if lineage.current is not program:
+                    kind = "changed" if source else "rolled back"
+                    revision = f"{lineage.name} (revision {program.number})"
+                    news.setdefault(kind if lineage.current else "added", []).append(revision)
+                lineage.install(program, source, undo)
             for name in remove or ():
                 ended.append(self.lineages[name].end())
+            for kind, names in news.items():
+                if names:
+                    self.events.emit(kind, some(names))
+            self.events.touch()
 
     # Going back
 

@@ -42,6 +42,8 @@ class Notebook:
         self.running: list[Cell] = []
         #: Held to start a cell, and by background work that must not overlap one.
         self.gate = Lock()
+        #: Called when a cell has ended and no other is running.
+        self.after_cell: list[Callable[[], None]] = []
         #: Connects to an IPython shell if there is one by now, and says whether there is.
         self.connect: Callable[[], bool] = lambda: False
 

@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from workbench.cards.model import Card, Code, Shown, Table, Tags
 from workbench.errors import LoadError
 from workbench.runtime import files
 from workbench.runtime.catalog import Catalog, Step
 from workbench.runtime.definition import Definition, fingerprint
 from workbench.runtime.drafts import succeed
+from workbench.runtime.events import some
 from workbench.runtime.examples import KeptExample
 from workbench.runtime.files import Load
 from workbench.runtime.lineage import Claim, Lineage, Owner
@@ -17,7 +19,7 @@ from workbench.runtime.program import Program
 
 
 @dataclass(frozen=True)
-class Changes:
+class Changes(Shown):
     """What a reload did.
 
     Attributes
@@ -33,8 +35,14 @@ class Changes:
     def __bool__(self) -> bool:
         return bool(self.added or self.changed or self.removed)
 
+    def _card(self) -> Card:
+        rows = [
+            (Tags([verb]), Code(some(names, 50))) for verb, names in vars(self).items() if names
+        ]
+        return Card("reload", body=Table(("", "ops"), rows, "no op changed"))
+
     def __repr__(self) -> str:
-        parts = [f"{verb} {_some(names)}" for verb, names in vars(self).items() if names]
+        parts = [f"{verb} {some(names)}" for verb, names in vars(self).items() if names]
         return "; ".join(parts) or "no op changed"
 
 
@@ -48,10 +56,6 @@ def combine(first: Changes, second: Changes) -> Changes:
         changed=sorted(changed),
         removed=sorted((removed | {*second.removed}) - back - dropped),
     )
-
-
-def _some(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 @dataclass(eq=False)

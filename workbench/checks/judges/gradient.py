@@ -18,8 +18,8 @@ from workbench.checks.judges.verdict import (
     PASSED,
     SKIPPED,
     Judge,
-    Picture,
     Verdict,
+    heat_map,
     random_upstream,
     spell_number,
 )
@@ -166,7 +166,7 @@ def _failure(label: str, probe: Probe, gradient: Array, slope: Slope, step: floa
     found = f"is {gradient[at]:.4g}, but finite differences give {numeric[at] + 0:.4g}"
     if f"{gradient[at]:.4g}" == f"{numeric[at]:.4g}":
         found += f", a difference of {errors[at]:.2g}"
-    return Verdict("failed", f"{name}{place} {found}", Picture.of(name, errors))
+    return Verdict("failed", f"{name}{place} {found}", heat_map(name, errors))
 
 
 def _changed(
@@ -180,7 +180,7 @@ def _changed(
         if np.any(wrong := errors > max(1e-3, 30 * spacing) * max(1.0, cases.magnitude([want]))):
             name = f"the gradient of {label!r}"
             message = f"{name} changes in {wrong.sum()} of {wrong.size} values {when}"
-            return Verdict("failed", message, Picture.of(name, np.where(wrong, errors, 0)))
+            return Verdict("failed", message, heat_map(name, np.where(wrong, errors, 0)))
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workbench.checks.case import Case, flat
 from workbench.checks.judges.rounding import differences
-from workbench.checks.judges.verdict import Judge, Picture, Verdict, on, random_upstream, same_bits
+from workbench.checks.judges.verdict import Judge, Verdict, heat_map, on, random_upstream, same_bits
 from workbench.checks.subject import Run, Subject, is_write
 from workbench.schema.arrays import copied
 
@@ -23,7 +23,7 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
                         "failed",
                         f"the kernel wrote to {label}{on(subject, backend)}. Work on a copy, or "
                         f"declare mutates=({port.name!r},)",
-                        Picture.of(label, differences(old, new)),
+                        heat_map(label, differences(old, new)),
                     )
                 written.append(port.name)
         try:

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.checks.case import Case, epsilon, finfo, is_finite, magnitude, widen
-from workbench.checks.judges.verdict import Picture, Verdict, same_bits, spell_number
-from workbench.schema.arrays import describe
+from workbench.checks.judges.verdict import Verdict, heat_map, same_bits, spell_number
 from workbench.schema.dtypes import Array, is_inexact
 
 Results = Mapping[str, Array]
@@ -43,9 +42,8 @@ class Comparison:
         for label, got in actual.items():
             want = expected[label]
             if got.shape != want.shape:
-                return Verdict(
-                    "failed", f"{label} is {describe(got)} {ours}, but {describe(want)} {theirs}"
-                )
+                shapes = f"{got.shape} {ours}, but {want.shape} {theirs}"
+                return Verdict("failed", f"{label} has shape {shapes}")
             if same_bits(got, want):
                 continue
             errors = differences(got, want)
@@ -64,7 +62,7 @@ class Comparison:
                 if a == b:
                     share = f", a difference of {errors[at]:.2g}{share}"
                 message = f"{label}{place} is {a} {ours}, but {b} {theirs}{share}"
-                return Verdict("failed", message, Picture.of(label, errors))
+                return Verdict("failed", message, heat_map(label, errors))
         return None
 
     def _spacing(self, *arrays: Array) -> float:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from workbench.cards.model import HeatMap
 from workbench.checks.case import Case, nested, widen
 from workbench.checks.subject import Run, Subject
 from workbench.schema.dtypes import Array, is_inexact
@@ -16,28 +17,19 @@ _MOST_ROWS, _MOST_COLUMNS = 24, 48
 _UPSTREAM = np.r_[-127:-15, 16:128] / 64
 
 
-class Picture(NamedTuple):
-    """Where two arrays differ, as a small grid. Each cell stands for the worst of a block."""
-
-    title: str
-    #: The absolute differences, which are infinite for a NaN on one side, and 0 within tolerance.
-    cells: list[list[float]]
-    shape: tuple[int, ...]
-
-    @staticmethod
-    def of(title: str, errors: Array) -> "Picture":
-        grid = errors.reshape(-1, errors.shape[-1] if errors.ndim else 1)
-        for axis, most in enumerate((_MOST_ROWS, _MOST_COLUMNS)):
-            starts = np.unique(np.arange(most) * grid.shape[axis] // most)
-            grid = np.maximum.reduceat(grid, starts, axis)
-        return Picture(title, grid.tolist(), errors.shape)
+def heat_map(title: str, errors: Array) -> HeatMap:
+    grid = errors.reshape(-1, errors.shape[-1] if errors.ndim else 1)
+    for axis, most in enumerate((_MOST_ROWS, _MOST_COLUMNS)):
+        starts = np.unique(np.arange(most) * grid.shape[axis] // most)
+        grid = np.maximum.reduceat(grid, starts, axis)
+    return HeatMap(title, grid.tolist(), errors.shape)
 
 
 class Verdict(NamedTuple):
     status: Status
     #: What is wrong or unsure. For a case that passed or was skipped, a remark.
     message: str = ""
-    picture: Picture | None = None
+    picture: HeatMap | None = None
 
 
 PASSED, SKIPPED = Verdict("passed"), Verdict("skipped")

@@ -6,10 +6,12 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
+from workbench.cards import plain
+from workbench.cards.model import Table
 from workbench.errors import LoadError
 from workbench.frontends.ci import junit, paths
 from workbench.frontends.ci.outcomes import EXAMPLE, Outcome
-from workbench.live import cards, text
+from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
 
 
@@ -54,6 +56,8 @@ def _show(op: str, outcomes: list[Outcome]) -> None:
 def _summarise(outcomes: list[Outcome]) -> Exit:
     if bare := [outcome.op for outcome in outcomes if outcome.test == EXAMPLE]:
         print(f"Not checked, for lack of an example: {', '.join(bare)}")
+    if failed := dict.fromkeys(o.op for o in outcomes if o.op and o.status == "failed"):
+        print(f"Failed: {', '.join(failed)}")
     counts = Counter(outcome.status for outcome in outcomes)
     checked = sum(outcome.test == "shape" for outcome in outcomes)
     problems = text.count(counts["failed"], "failure"), text.count(counts["error"], "error")
@@ -72,9 +76,14 @@ def list_ops(path: str) -> None:
             (
                 (program := op._program()).definition.schema.spell_call(),
                 ", ".join(program.capabilities),
+                ", ".join(op.backends),
                 len(op._lineage.examples),
-                cards.origin(program),
+                summaries.origin(program),
             )
             for op in bench.load(path).ops.values()
         ]
-    print(text.table(("op", "capabilities", "examples", "defined in"), rows) if rows else "no ops")
+    print(
+        plain.text(
+            Table(("op", "capabilities", "backends", "examples", "defined in"), rows, "no ops")
+        )
+    )

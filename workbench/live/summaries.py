@@ -1,8 +1,8 @@
 """What the cards of ops, revisions and holders say."""
 
 import re
-from collections.abc import Sequence
 
+from workbench.cards.model import Code, Stack, Tags, Value
 from workbench.runtime import listing
 from workbench.runtime.definition import CPP
 from workbench.runtime.lineage import Lineage
@@ -41,21 +41,28 @@ def _choice(program: Program) -> str:
     return f"{first}, because the cpp kernel needs an infer rule"
 
 
-def program_fields(program: Program) -> dict[str, str | Sequence[str]]:
+def program_fields(program: Program) -> dict[str, Value]:
     definition, schema = program.definition, program.definition.schema
     return {
-        "inputs": ", ".join(map(_port, schema.inputs)) or "none",
-        "attributes": ", ".join(map(_attribute, schema.attributes)),
-        "outputs": ", ".join(map(_port, schema.outputs)) or "none",
-        "capabilities": ", ".join(program.capabilities),
+        "inputs": Code(", ".join(map(_port, schema.inputs)) or "none"),
+        "attributes": Code(", ".join(map(_attribute, schema.attributes))),
+        "outputs": Code(", ".join(map(_port, schema.outputs)) or "none"),
+        "capabilities": Tags(program.capabilities),
+        "backends": Tags(program.backends),
         "runs": _choice(program),
         "defined in": origin(program),
-        "warning": [
+        "warning": Stack(
             f"its {kind} rule is older than its kernel"
             for kind, rule in definition.rules.items()
             if rule.outdated and kind != CPP
-        ],
+        ),
     }
+
+
+def source_code(program: Program) -> Stack:
+    native = program.definition.rules.get(CPP)
+    python = Code(listing.listing(program.shown), "python")
+    return Stack([python, Code(native.function.listing, "cpp") if native else ""])
 
 
 def without_folders(error: Exception | None) -> str:
@@ -69,11 +76,11 @@ def failed_reloads(lineage: Lineage) -> list[str]:
     return [without_folders(error).splitlines()[0] for error in failures]
 
 
-def state(lineage: Lineage, program: Program) -> str:
+def state(lineage: Lineage, program: Program) -> Tags:
     """A few words on whether the current revision is all that the user would hope."""
     remarks = {
         "failed reload": bool(failed_reloads(lineage)),
         "rolled back": lineage.rolled_back,
         "rule older than kernel": any(r.outdated for r in program.definition.rules.values()),
     }
-    return ", ".join(remark for remark, holds in remarks.items() if holds) or "current"
+    return Tags([remark for remark, holds in remarks.items() if holds] or ["current"])

@@ -1,0 +1,275 @@
+import gc
+import html
+import io
+import re
+import threading
+from typing import Literal
+
+import ipywidgets as widgets
+import numpy as np
+import pytest
+from PIL import Image
+
+import workbench as wb
+
+
+def within(widget, kind=widgets.Widget):
+    """The widgets of that kind that are not hidden."""
+    if widget.layout.display == "none":
+        return []
+    below = [each for child in getattr(widget, "children", ()) for each in within(child, kind)]
+    return [widget] * isinstance(widget, kind) + below
+
+
+def words(widget):
+    markup = " ".join(each.value for each in within(widget, widgets.HTML)[1:])
+    return html.unescape(re.sub(r"<[^>]*>", "", markup))
+
+
+def button(widget, name):
+    return next(each for each in within(widget) if getattr(each, "description", "") == name)
+
+
+def controls(widget, name):
+    rows = within(widget, widgets.HBox)
+    return next(r.children[1:] for r in rows if f">{name}<" in getattr(r.children[0], "value", ""))
+
+
+def plot(widget):
+    return bytes(within(widget, widgets.Image)[0].value)
+
+
+def has_colour(png, colour):
+    pixels = np.asarray(Image.open(io.BytesIO(png)))
+    return bool((pixels == (*bytes.fromhex(colour), 255)).all(-1).any())
+
+
+def eventually(view, condition):
+    changed = threading.Event()
+    draw = view._draw
+    view._draw = lambda **how: (draw(**how), changed.set())
+    view._wake()
+    while changed.wait(30):
+        changed.clear()
+        if condition():
+            view._draw = draw
+            return
+    pytest.fail("the view did not follow")
+
+
+def define(bench, factor):
+    @bench.op
+    def gain(x, *, scale: float = 1.0):
+        if scale == 3:
+            raise FloatingPointError("three is too much")
+        return factor * scale * x
+
+    gain.backward(lambda grad, out, x, *, scale: 2 * scale * grad)
+    gain.example(np.linspace(-1, 1, 9))
+    gain.revision
+    return gain
+
+
+def test_the_buttons_of_an_op(bench):
+    define(bench, 2)
+    gain, board = define(bench, 5), wb.dashboard()
+    assert "-factor = 2" in words(board) and "8 of 9 values moved" in words(board)
+    button(board, "Check").click()
+    assert "0.4 times the true gradient" in words(board)
+    button(board, "Roll back").click()
+    assert gain.revision == 1
+    assert "true gradient" not in words(board)  # That report was about other code.
+    button(board, "Time").click()
+    assert "per call" in words(board)
+    with gain.holder():
+        button(board, "Unregister").click()
+        assert "InUseError" in words(board) and "gain" in bench.registry
+    button(board, "Unregister").click()
+    assert not bench.registry and "No ops yet" in words(board)
+
+
+def test_the_list_shows_states_and_is_searched(bench, save):
+    source = wb.load(save(a="@wb.op\ndef first(x): return x"))
+    define(bench, 2)
+    save(a="def (")
+    with pytest.raises(wb.LoadError):
+        wb.reload()
+    board = wb.dashboard()
+    (listed,) = within(board, widgets.Select)
+    assert [label for label, _ in listed.options] == ["first · failed reload", "gain · current"]
+    assert "a.py:2: SyntaxError" in words(board)
+    within(board, widgets.Text)[0].value = "GA"
+    assert listed.options == (("gain · current", "gain"),)
+    save(a="@wb.op\ndef first(x): return -x")
+    button(board, "Reload").click()
+    assert source.first(1) == -1 and source.error is None
+    for on in (True, False):
+        button(board, "Watch").value = on
+        assert source.watched is on
+    assert "unwatched" in words(board)
+
+
+def test_holders_are_pinned_and_closed_but_not_kept(bench):
+    holder, board = define(bench, 2).holder(), wb.dashboard()
+    button(board, "Pin").value = True
+    gain = define(bench, 3)
+    assert holder(1.0) == 2
+    eventually(board, lambda: "1 call" in words(board))
+    button(board, "Close").click()
+    assert not bench.holders
+    holder = gain.holder()
+    eventually(board, lambda: "gain#2" in words(board))
+    with board._lock:
+        del holder
+        assert not bench.holders
+
+
+def test_reset_asks_first_and_shows_a_failing_hook(bench):
+    define(bench, 2)
+
+    @wb.on_reset
+    def flush():
+        raise OSError("disk full")
+
+    board = wb.dashboard()
+    assert "flush (before reset)" in words(board)
+    button(board, "Reset…").click()
+    button(board, "Cancel").click()
+    assert "gain" in bench.registry
+    button(board, "Reset…").click()
+    button(board, "Yes, reset").click()
+    assert not bench.registry and "in flush" in words(board) and "disk full" in words(board)
+    flush.remove()
+
+
+def test_the_playground_follows_controls_and_edits(bench):
+    view = wb.playground(define(bench, 2))
+    (slider,), first = controls(view, "scale"), plot(view)
+    assert has_colour(first, "388bfd") and not has_colour(first, "e08a1e")
+    slider.value = 2
+    assert plot(view) != first
+    define(bench, 4)
+    eventually(view, lambda: has_colour(plot(view), "e08a1e"))
+    assert controls(view, "scale") == (slider,) and slider.value == 2
+    slider.value = 3
+    assert "in gain" in words(view) and "three is too much" in words(view)
+    assert not within(view, widgets.Image)  # The last good plot would pass for this call's.
+    assert not bench.holders
+    bench.reset()
+    eventually(view, lambda: "no longer registered" in words(view))
+
+
+def test_controls_are_made_from_the_schema(bench, capsys):
+    calls = []
+
+    @wb.op(mutates=("x",))
+    def mix(
+        x,
+        rest: list[np.ndarray],
+        bias=None,
+        *,
+        mode: Literal["a", "b"] = "b",
+        on=True,
+        k=3,
+        eps=1e-6,
+        dims=(0,),
+        dtype: np.dtype = np.float32,
+    ):
+        x += 1
+        calls.append((x.copy(), len(rest), bias, mode, on, k, eps, dims, dtype))
+        print("<ran>")
+        return x
+
+    mix.example(np.zeros((2, 3), np.int32), [np.ones(2)], k=20)
+    view = wb.playground(mix)
+    kinds = [type(controls(view, name)[0]).__name__ for name in ("mode", "on", "k", "eps", "dims")]
+    assert kinds == ["Dropdown", "Checkbox", "IntSlider", "FloatLogSlider", "Text"]
+    assert calls[-1][1:] == (1, None, "b", True, 20, 1e-6, (0,), np.float32)
+    for name, index, value in [
+        ("mode", 0, "'a'"),
+        ("dims", 0, "(1, 2)"),
+        ("len(rest)", 0, 3),
+        ("bias", 2, "ones"),
+        ("x", 0, "4"),
+        ("x", 1, "bfloat16"),
+    ]:
+        controls(view, name)[index].value = value
+    x, count, bias, mode, *_, dims, _ = calls[-1]
+    assert (x.tolist(), x.dtype.name, count, bias.sum(), mode, dims) == (
+        [1] * 4,
+        "bfloat16",
+        3,
+        64,
+        "a",
+        (1, 2),
+    )
+    assert "<ran>" in words(view) and capsys.readouterr().out == ""
+    controls(view, "x")[0].value = "99999, 99999"
+    assert "The shape of x is '99999, 99999'" in words(view)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.ones(()),
+        np.ones((0, 3)),
+        np.array([np.nan, np.inf, 1]),
+        np.array([1j, 2]),
+        np.array([True, False]),
+        np.arange(10**5),
+    ],
+)
+def test_any_array_is_plotted(bench, x):
+    same = wb.op(lambda x: x.copy(), name="$a_$ <b>")
+    same.example(x)
+    assert plot(wb.playground(same)).startswith(b"\x89PNG")
+
+
+def test_no_op_runs_until_the_playground_is_opened(bench):
+    calls = []
+    wb.op(lambda x: calls.append(1) or x, name="noisy")
+    board = wb.dashboard()
+    assert not calls
+    within(board, widgets.Tab)[0].selected_index = 1
+    assert calls and plot(board)
+
+
+def test_closing_a_workbench_frees_its_widgets():
+    def count():
+        gc.collect()
+        return {each for each in gc.get_objects() if isinstance(each, widgets.Widget) and each.comm}
+
+    before = count()
+    with wb.Workbench() as bench:
+        holder = define(bench, 2).holder()
+        views = [wb.dashboard(), wb.playground(bench.registry.gain)]
+    for view in views:
+        view._follow(idle=True)
+    assert holder and not count() - before and not bench._catalog.events.subscribers
+
+
+def test_running_the_cell_again_leaks_nothing(kernel):
+    cell = """
+        @wb.op
+        def f(x, *, a=%d.0): return a * x
+        from IPython.display import display
+        display(wb.playground(f))
+        %%workbench
+    """
+    count = "from ipywidgets.widgets.widget import _instances\nlen(_instances), len(bench._catalog.events.subscribers)"
+    assert "playground of f, revision 1" in kernel.run(cell % 1)
+    before = kernel.run(count)
+    for number in range(2, 6):
+        kernel.run(cell % number)
+    assert kernel.run(count) == before
+    assert kernel.run("'revision 5' in wb.dashboard()._ops._card.value") == "True"
+
+
+def test_a_dashboard_does_not_split_a_cell_into_revisions(kernel):
+    kernel.run("board = wb.dashboard()")
+    kernel.quiet("""
+        @wb.op
+        def f(x): return x
+        board._wake(); board._follow(idle=False)
+        assert not bench._catalog.native.names()
+    """)

@@ -1,0 +1,1 @@
+"""How objects show themselves, as text and as HTML. Equal objects give equal output."""

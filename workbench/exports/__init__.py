@@ -1,0 +1,1 @@
+"""Ops inside PyTorch, JAX and ONNX Runtime."""

@@ -1,0 +1,83 @@
+"""The dashboard's panel of sources, reset and events."""
+
+import time
+from collections.abc import Callable
+
+import ipywidgets as widgets
+
+from workbench.cards.model import Code, Problem, Stack, Table, Tags
+from workbench.live import text
+from workbench.live.source import Source
+from workbench.live.workbench import Workbench
+from workbench.runtime import hooks
+from workbench.views import parts
+
+
+class BridgePanel:
+    def __init__(self, bench: Workbench, redraw: Callable[[], None]) -> None:
+        self._bench = bench
+        loading, resetting = parts.Outcome(redraw), parts.Outcome(redraw)
+        empty = "No sources. Load a file or a folder with wb.load or wb.watch."
+        self._sources = parts.Rows(lambda: _Row(loading), 50, empty)
+        self._hooks, self._log = widgets.HTML(), widgets.HTML().add_class("wb-log")
+
+        def ask(asking: bool) -> None:
+            parts.reveal(question, asking)
+            parts.reveal(start, not asking)
+
+        def reset() -> None:
+            ask(False)
+            loading.clear()
+            resetting.of(bench.reset, "Resetting…")
+
+        start = parts.row(parts.button("Reset…", "wb.reset(), after asking", lambda: ask(True)))
+        question = parts.row(
+            parts.label("Drop every op, holder and source?", "wb-question"),
+            parts.button("Yes, reset", "wb.reset()", reset, button_style="danger"),
+            parts.button("Cancel", "Keep everything", lambda: ask(False)),
+        )
+        ask(False)
+        reload = parts.button(
+            "Reload", "wb.reload()", lambda: loading.of(bench.reload, "Reloading…")
+        )
+        self.widget = widgets.VBox(
+            [
+                *(
+                    parts.heading("Sources"),
+                    self._sources.widget,
+                    parts.row(reload),
+                    loading.widget,
+                ),
+                *(parts.heading("Reset hooks"), self._hooks, start, question, resetting.widget),
+                *(parts.heading("Events"), self._log),
+            ]
+        )
+
+    def draw(self) -> None:
+        bench = self._bench
+        self._sources.show([bench._source(state) for state in bench._loader.sources])
+        due = Stack(Code(repr(hook)) for hook in hooks.due(bench._all_hooks()))
+        parts.show(self._hooks, due or "None. Add one with @wb.on_reset.")
+        rows = [
+            (time.strftime("%H:%M:%S", time.localtime(when)), Tags([kind]), summary)
+            for when, kind, summary in list(bench._catalog.events.log)[:-51:-1]
+        ]
+        parts.show(self._log, Table(("time", "event", ""), rows, "Nothing has happened yet."))
+
+
+class _Row:
+    _source: Source
+
+    def __init__(self, outcome: parts.Outcome) -> None:
+        self._about = widgets.HTML().add_class("wb-fill")
+        self._watch = widgets.ToggleButton(description="Watch", tooltip="source.watched")
+        parts.on_input(
+            self._watch,
+            lambda: outcome.of(lambda: setattr(self._source, "watched", self._watch.value)),
+        )
+        self.widget = parts.row(self._about, self._watch)
+
+    def show(self, source: Source) -> None:
+        self._source, self._watch.value, state = source, source.watched, source._state
+        title = Code(f"{state.label} · {text.count(len(state.claims), 'op')}")
+        parts.show(self._about, Stack([title, Problem(str(source.error or ""))]))

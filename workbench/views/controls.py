@@ -1,0 +1,165 @@
+"""The playground's controls, made from an op's schema and its example."""
+
+import ast
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ipywidgets as widgets
+import numpy as np
+
+from workbench.errors import CallError
+from workbench.runtime.listing import spell_value
+from workbench.schema.dtypes import Array, as_dtype, is_inexact
+from workbench.schema.schema import Arity, Attribute, Input
+from workbench.views import parts
+
+_DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "bool")
+_MOST_ELEMENTS = 2**27
+_FILLS: dict[str, Callable[[int, bool], Array]] = {
+    "ramp": lambda size, real: np.linspace(-3, 3, size) if real else np.arange(size),
+    "normal": lambda size, real: (
+        np.random.default_rng(0).standard_normal(size) * (1 if real else 3)
+    ),
+    "uniform": lambda size, real: np.random.default_rng(0).random(size) * (1 if real else 4),
+    "ones": lambda size, _: np.ones(size),
+    "zeros": lambda size, _: np.zeros(size),
+}
+_STARTS = {"int": 1, "float": 1.0, "bool": False, "str": "", "dtype": np.dtype(np.float32)}
+
+
+class Control(NamedTuple):
+    widget: Any
+    read: Callable[[], Any]
+
+
+def first_value(attribute: Attribute) -> Any:
+    """For an op with no example."""
+    if attribute.has_default:
+        return attribute.default
+    return next(iter(attribute.type.choices), _STARTS.get(attribute.type.text))
+
+
+def for_attribute(
+    attribute: Attribute, value: Any, rank: int, changed: Callable[[], None]
+) -> Control:
+    choices = [*attribute.type.choices]
+    read: Callable[[Any], Any] = lambda given: given  # noqa: E731
+    if isinstance(value, bool):
+        widget = widgets.Checkbox(value=value, indent=False)
+    elif "Literal" in attribute.type.text and value in choices:
+        widget = widgets.Dropdown(options=[repr(c) for c in choices], value=repr(value))
+        read = {repr(choice): choice for choice in choices}.__getitem__
+    elif type(value) is int and abs(value) < 2**31:
+        is_axis = attribute.name in ("axis", "dim") and -rank <= value < rank
+        low, high = (-rank, rank - 1) if is_axis else (min(0, 2 * value), max(8, 2 * value))
+        widget = widgets.IntSlider(value, min=low, max=high)
+    elif type(value) is float and math.isfinite(value):
+        widget = _float_slider(value)
+    elif isinstance(value, str):
+        widget = widgets.Text(value, continuous_update=False)
+    elif isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        widget, read = _dtypes(np.dtype(value)), as_dtype
+    else:
+        start = spell_value(value)
+        widget = widgets.Text(start, continuous_update=False, disabled="<" in start)
+        read = lambda text: value if text == start else _literal(attribute.name, text)  # noqa: E731
+    parts.on_input(widget.add_class("wb-fill"), changed)
+    return Control(
+        parts.row(parts.label(attribute.name, "wb-name"), widget), lambda: read(widget.value)
+    )
+
+
+def _float_slider(value: float) -> Any:
+    size = math.floor(math.log10(abs(value))) if value else 0
+    if value > 0 and size < -2:
+        return widgets.FloatLogSlider(
+            value=value, min=max(size - 3, -320), max=0, readout_format=".2g"
+        )
+    reach = 1.0 if 0 <= value < 1 else min(4 * max(abs(value), 0.25), 1e308)
+    low, step = -reach if value < 0 else 0, 10.0 ** (math.floor(math.log10(reach)) - 2)
+    return widgets.FloatSlider(value, min=low, max=reach, step=step, readout_format=".3g")
+
+
+def _dtypes(dtype: np.dtype[Any]) -> Any:
+    return widgets.Dropdown(options=[*dict.fromkeys([*_DTYPES, dtype.name])], value=dtype.name)
+
+
+def _literal(name: str, text: str) -> Any:
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError):
+        raise CallError(
+            f"{name} is {text!r}. Write a Python literal, such as (1, 2) or None."
+        ) from None
+
+
+def for_input(port: Input, example: list[Array] | None, changed: Callable[[], None]) -> Control:
+    """It reads as the port's list of arrays."""
+    absent = port.arity is Arity.OPTIONAL and not example
+    starts: list[Array | None] = [*example] if example else [None]
+    rows = [
+        _Array(port.label(i), start, port.arity is Arity.OPTIONAL, absent, changed)
+        for i, start in enumerate(starts[:8])
+    ]
+    children = [each.widget for each in rows]
+    if port.arity is not Arity.DYNAMIC:
+        return Control(children[0], rows[0].read)
+    count = widgets.IntSlider(2 if example is None else len(example), max=max(8, len(starts)))
+    parts.on_input(count.add_class("wb-fill"), changed)
+
+    def read() -> list[Array]:
+        beyond = [[start] for start in starts[8:] if start is not None]
+        given = [each.read() for each in rows] + beyond
+        return [array for i in range(count.value) for array in given[i % len(given)]]
+
+    counter = parts.row(parts.label(f"len({port.name})", "wb-name"), count)
+    return Control(widgets.VBox([counter, *children]), read)
+
+
+class _Array:
+    def __init__(
+        self,
+        name: str,
+        example: Array | None,
+        optional: bool,
+        absent: bool,
+        changed: Callable[[], None],
+    ) -> None:
+        self._name, self._example = name, example
+        shape = (64,) if example is None else example.shape
+        fills = ["example"] * (example is not None) + [*_FILLS] + ["absent"] * optional
+        self._shape = widgets.Text(
+            ", ".join(map(str, shape)),
+            placeholder="scalar",
+            continuous_update=False,
+            tooltip="shape",
+        )
+        self._dtype = _dtypes(np.dtype(np.float32) if example is None else example.dtype)
+        self._fill = widgets.Dropdown(options=fills, value="absent" if absent else fills[0])
+        fields = (
+            self._shape.add_class("wb-fill"),
+            self._dtype.add_class("wb-short"),
+            self._fill.add_class("wb-short"),
+        )
+        self.widget = parts.row(
+            parts.label(name, "wb-name"), *(parts.on_input(f, changed) for f in fields)
+        )
+
+    def read(self) -> list[Array]:
+        if self._fill.value == "absent":
+            return []
+        words = self._shape.value.translate(str.maketrans("()[],x", "      ")).split()
+        if not all(map(str.isdecimal, words)) or math.prod(map(int, words)) > _MOST_ELEMENTS:
+            raise CallError(
+                f"The shape of {self._name} is {self._shape.value!r}. Write sizes such as 3, 4, "
+                f"of at most {_MOST_ELEMENTS:,} elements in all."
+            )
+        shape, dtype = tuple(map(int, words)), as_dtype(self._dtype.value)
+        if self._fill.value != "example" or self._example is None:
+            values = _FILLS[self._fill.value](math.prod(shape), is_inexact(dtype)).reshape(shape)
+        else:
+            values = (
+                self._example if shape == self._example.shape else np.resize(self._example, shape)
+            )
+        return [values.astype(dtype, copy=False)]

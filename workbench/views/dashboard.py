@@ -1,0 +1,78 @@
+"""`wb.dashboard()`: the panels in tabs, under a line of counts and any load errors."""
+
+import ipywidgets as widgets
+
+from workbench.cards.model import Card, Problem, Stack
+from workbench.live import summaries, text
+from workbench.live.workbench import Workbench
+from workbench.runtime.locks import Lock
+from workbench.views import live, parts
+from workbench.views.bridge import BridgePanel
+from workbench.views.holders import HoldersPanel
+from workbench.views.ops import OpsPanel
+from workbench.views.playground import PlaygroundPanel
+
+_TITLES = ("Ops", "Playground", "Holders", "Bridge")
+
+
+def dashboard_of(bench: Workbench) -> live.View:
+    bench._catalog.require_open()
+    bench._catalog.settle_all()
+    return live.open_view(bench) or Dashboard(bench)
+
+
+class Dashboard(live.View):
+    def __init__(self, bench: Workbench) -> None:
+        def redraw() -> None:
+            self._draw(idle=True)
+
+        def choose() -> None:
+            self._ops.choose(self._chooser.value)
+            redraw()
+
+        self._lock = Lock()
+        self._chooser = parts.on_input(widgets.Dropdown(), choose)
+        self._ops, self._playground = OpsPanel(bench, redraw), PlaygroundPanel(self._chooser)
+        self._holders, self._bridge = HoldersPanel(bench, redraw), BridgePanel(bench, redraw)
+        self._counts, self._errors = parts.label("", "wb-remark"), widgets.HTML()
+        panels = [p.widget for p in (self._ops, self._playground, self._holders, self._bridge)]
+        self._tabs = parts.on_input(widgets.Tab(panels, titles=_TITLES), redraw, "selected_index")
+        title = parts.row(parts.label("Op workbench", "wb-title"), self._counts).add_class("wb-top")
+        super().__init__(bench, bench, title, self._errors, self._tabs)
+        self._open()
+
+    def _card(self) -> Card:
+        registry = self._bench.registry._card()
+        return registry._replace(kind="dashboard")
+
+    def _draw(self, *, idle: bool) -> None:
+        bench = self._bench
+        with self._lock:
+            names = bench._catalog.native.names()
+            lineages = [bench._catalog.lineages[name] for name in names]
+            errors = [summaries.without_folders(state.error) for state in bench._loader.sources]
+            errors += [str(each.followed.error or "") for each in lineages if each.followed]
+            parts.show(self._errors, Stack(Problem(error.partition("\n")[0]) for error in errors))
+            self._ops.draw_list(names)
+            parts.offer(self._chooser, [(name, name) for name in names], self._ops.chosen)
+            parts.reveal(self._chooser, names)
+            self._bridge.draw()
+            self._poll()
+            if idle:
+                op = bench.registry.get(self._ops.chosen or "")
+                self._ops.draw_op(op)
+        # It runs the op, which nobody has asked for while the tab is hidden.
+        if idle and _TITLES[self._tabs.selected_index or 0] == "Playground":
+            self._playground.draw(bench.registry.get(self._chooser.value or ""))
+
+    def _poll(self) -> None:
+        bench = self._bench
+        with self._lock:
+            self._holders.draw()
+            ops, holders, sources = (
+                bench._catalog.native.names(),
+                bench.holders,
+                bench._loader.sources,
+            )
+            counts = {"op": len(ops), "holder": len(holders), "source": len(sources)}
+            parts.show(self._counts, " · ".join(text.count(n, noun) for noun, n in counts.items()))

@@ -1,0 +1,114 @@
+"""The dashboard's panel of ops."""
+
+from collections.abc import Callable
+
+import ipywidgets as widgets
+
+from workbench.checks.running import check
+from workbench.checks.timing import timeit
+from workbench.live import summaries
+from workbench.live.op import Op
+from workbench.live.workbench import Workbench
+from workbench.runtime.program import Program
+from workbench.views import parts
+
+
+class OpsPanel:
+    def __init__(self, bench: Workbench, redraw: Callable[[], None]) -> None:
+        self._bench = bench
+        #: The name of the op that this panel and the playground show.
+        self.chosen: str | None = None
+        self._shown: Program | None = None
+        self._compared: object = None
+
+        def choose() -> None:
+            self.chosen = self._list.value
+            redraw()
+
+        self._search = parts.on_input(widgets.Text(placeholder="Search ops"), redraw)
+        self._list = parts.on_input(widgets.Select(rows=14), choose)
+        self._earlier = parts.on_input(widgets.Dropdown().add_class("wb-short"), redraw)
+        self._card, self._source, self._diff = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self._outcome = parts.Outcome(redraw)
+        self._empty = parts.label("", "wb-remark")
+
+        def button(text: str, tooltip: str, action: Callable[[Op], object]) -> widgets.Button:
+            def act() -> object:
+                return action(bench.registry[str(self.chosen)])
+
+            return parts.button(text, tooltip, lambda: self._outcome.of(act, "Working…"))
+
+        def roll_back(op: Op) -> None:
+            op.rollback(self._earlier.value)
+
+        self._history = widgets.VBox(
+            [
+                parts.heading("Revisions"),
+                parts.row(
+                    parts.label("Compare with revision"),
+                    self._earlier,
+                    button("Roll back", "op.rollback(number)", roll_back),
+                ),
+                self._diff,
+            ]
+        )
+        actions = parts.row(
+            button("Check", "wb.check(op)", check),
+            button("Time", "wb.timeit(op)", timeit),
+            button(
+                "Unregister",
+                "wb.registry.unregister(name)",
+                lambda op: bench.registry.unregister(op.name),
+            ),
+        )
+        self._about = widgets.VBox([self._card, actions])
+        self._code = widgets.VBox([self._history, parts.heading("Source"), self._source])
+        main = widgets.VBox([self._empty, self._about, self._outcome.widget, self._code])
+        side = widgets.VBox([self._search, self._list])
+        self.widget = widgets.HBox([side.add_class("wb-side"), main.add_class("wb-main")])
+        self.widget.add_class("wb-split")
+
+    def choose(self, name: str) -> None:
+        self.chosen = name
+        with parts.drawing():
+            self._search.value = ""
+
+    def draw_list(self, names: list[str]) -> None:
+        options, wanted = [], self._search.value.strip().lower()
+        for name in names:
+            lineage = self._bench._catalog.lineages[name]
+            if program := lineage.current:
+                state = ", ".join(summaries.state(lineage, program))
+                if wanted in f"{name} {state}".lower():
+                    options.append((f"{name} · {state}", name))
+        parts.offer(self._list, options, self.chosen)
+        self.chosen = self._list.value
+        nothing = (
+            "No op matches."
+            if names
+            else "No ops yet. Define one with @wb.op, or wb.watch a folder."
+        )
+        parts.show(self._empty, "" if options else nothing)
+
+    def draw_op(self, op: Op | None) -> None:
+        program = op._program() if op else None
+        if changed := program is not self._shown:
+            self._outcome.clear()  # It was about other code.
+        self._shown = program
+        for part in (self._about, self._code):
+            parts.reveal(part, op)
+        if op is None or program is None:
+            self._compared = None
+            return
+        parts.show(self._card, op)
+        parts.show(self._source, summaries.source_code(program))
+        others = [each.number for each in reversed(op.revisions) if each.number != program.number]
+        before = next((number for number in others if number < program.number), None)
+        options = [(str(number), number) for number in others]
+        parts.offer(self._earlier, options, before if changed else self._earlier.value)
+        parts.reveal(self._history, others)
+        compared = program, self._earlier.value, [kept.example for kept in op._lineage.examples]
+        if others and compared != self._compared:
+            self._compared = compared
+            diff, problems = parts.attempt(lambda: op.diff(self._earlier.value))
+            parts.show(self._diff, diff._card().body if diff else problems)

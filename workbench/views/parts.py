@@ -1,0 +1,148 @@
+"""The pieces that panels are built from."""
+
+import contextlib
+import os
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench.cards import html
+from workbench.cards.model import Code, Problem, Shown, Stack, Value
+from workbench.loading.quiet import diverted_output
+
+STYLE = f"<style>{resources.files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MOST_OUTPUT = 4000
+
+_drawing = threading.local()
+
+
+def show(widget: Any, content: Value | Shown) -> None:
+    if isinstance(content, Shown):
+        widget.value = html.card(content._card())
+    else:
+        widget.value = html.fragment(inside) if (inside := html.value(content)) else ""
+
+
+def row(*children: Any) -> Any:
+    return widgets.HBox(children).add_class("wb-row")
+
+
+def label(text: str, style: str = "wb-label") -> Any:
+    widget = widgets.HTML().add_class(style)
+    show(widget, text)
+    return widget
+
+
+def heading(text: str) -> Any:
+    return label(text, "wb-heading")
+
+
+def button(text: str, tooltip: str, action: Callable[[], object], **options: Any) -> Any:
+    widget = widgets.Button(description=text, tooltip=tooltip, **options)
+    widget.on_click(lambda _: action())
+    return widget
+
+
+def on_input(widget: Any, action: Callable[[], object], trait: str = "value") -> Any:
+    """Call `action` when the user changes the widget, and not when a view does."""
+    widget.observe(lambda _: getattr(_drawing, "depth", 0) or action(), trait)
+    return widget
+
+
+@contextlib.contextmanager
+def drawing() -> Iterator[None]:
+    _drawing.depth = getattr(_drawing, "depth", 0) + 1
+    try:
+        yield
+    finally:
+        _drawing.depth -= 1
+
+
+def offer(widget: Any, options: Sequence[tuple[str, Any]], chosen: Any) -> None:
+    """Set a list's options, and choose `chosen` if it is one of them, or else the first."""
+    values = [value for _, value in options]
+    with drawing(), widget.hold_sync():
+        if tuple(options) != widget.options:
+            widget.options = tuple(options)
+        widget.value = chosen if chosen in values else next(iter(values), None)
+
+
+def reveal(widget: Any, visible: object) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+def discard(*doomed: Any) -> None:
+    """Closing a widget leaves its children, layout and style open."""
+    for widget in doomed:
+        if isinstance(widget, widgets.Widget):
+            own = getattr(widget, "layout", None), getattr(widget, "style", None)
+            discard(*getattr(widget, "children", ()), *own)
+            widget.close()
+
+
+def explain(error: BaseException) -> Problem:
+    """The error with its traceback, less the frames that are the workbench's own."""
+    told = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = told
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PACKAGE)]
+        link = link.__cause__ or link.__context__
+    return Problem("".join(told.format()).strip())
+
+
+def attempt(action: Callable[[], object]) -> tuple[Any, Stack]:
+    """What it returned, or None; and what it printed and raised, for showing in place."""
+    result, failure = None, Problem("")
+    with diverted_output() as output:
+        try:
+            result = action()
+        except BaseException as error:
+            failure = explain(error)
+    return result, Stack([Code(output.getvalue()[-_MOST_OUTPUT:].strip()), failure])
+
+
+class Outcome:
+    """A place for what an action gave."""
+
+    def __init__(self, redraw: Callable[[], None]) -> None:
+        self._result, self._remarks, self._redraw = widgets.HTML(), widgets.HTML(), redraw
+        self.widget = widgets.VBox([self._result, self._remarks])
+
+    def clear(self) -> None:
+        self._result.value = self._remarks.value = ""
+
+    def of(self, action: Callable[[], object], meanwhile: str = "") -> None:
+        self.clear()
+        show(self._result, meanwhile)
+        result, remarks = attempt(action)
+        self._redraw()
+        show(self._result, result if isinstance(result, Shown) else "")
+        show(self._remarks, remarks)
+
+
+class Rows:
+    """A list whose rows are made when they are first needed, and then used again."""
+
+    def __init__(self, make: Callable[[], Any], most: int, empty: str) -> None:
+        """`make` gives a row, which has a `widget` and can `show` an item."""
+        self._make, self._most, self._empty = make, most, empty
+        self._rows: list[Any] = []
+        self._box, self._remark = widgets.VBox().add_class("wb-rows"), label("", "wb-remark")
+        self.widget = widgets.VBox([self._box, self._remark])
+
+    def show(self, items: Sequence[Any]) -> None:
+        shown = items[: self._most]
+        self._rows += [self._make() for _ in shown[len(self._rows) :]]
+        self._box.children = [each.widget for each in self._rows]
+        with drawing():
+            for index, each in enumerate(self._rows):
+                reveal(each.widget, index < len(shown))
+                if index < len(shown):
+                    each.show(shown[index])
+        more = len(items) - len(shown)
+        show(self._remark, f"and {more} more" if more else "" if items else self._empty)

@@ -1,0 +1,179 @@
+"""`wb.playground(op)`: an op's results and gradients, plotted as its arguments are moved."""
+
+import contextlib
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+
+from workbench.cards.model import Card, Stack
+from workbench.checks.subject import Run, holder_arguments
+from workbench.errors import CallError
+from workbench.live.op import Op
+from workbench.runtime.digests import digest
+from workbench.runtime.locks import Lock
+from workbench.runtime.program import Program
+from workbench.schema.arrays import copied, describe
+from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.schema import Ports
+from workbench.views import controls, live, parts, plots
+
+# Past this many elements, a slider reports only when it is let go.
+_LARGE = 2**20
+
+
+def playground(op: Op) -> Any:
+    """Return a widget that plots an op's outputs and gradients, with controls for its arguments.
+
+    It starts from the op's latest example, lays the previous revision over the current one, and
+    runs again after an edit. There is one for each op, so asking again costs nothing.
+    """
+    if not isinstance(op, Op):
+        raise CallError(f"playground got {describe(op)}. Give it an op.")
+    op._program()
+    return live.open_view(op) or Playground(op)
+
+
+class Playground(live.View):
+    def __init__(self, op: Op) -> None:
+        self._op, self._panel = op, PlaygroundPanel()
+        super().__init__(op._bench, op, parts.label(op.name, "wb-title"), self._panel.widget)
+        self._open()
+
+    def _card(self) -> Card:
+        return self._op._card()._replace(kind="playground of")
+
+    def _draw(self, *, idle: bool) -> None:
+        if idle:
+            self._panel.draw(self._op)
+
+
+class PlaygroundPanel:
+    def __init__(self, *above_controls: Any) -> None:
+        self._lock = Lock()
+        self._op: Op | None = None
+        self._drawn: object = ()
+        self._program: Program | None = None
+        #: By all that each was made from, so that an edit leaves the others as they are.
+        self._controls: dict[object, controls.Control] = {}
+        self._headings = parts.heading("Inputs"), parts.heading("Attributes")
+        self._form = widgets.VBox(self._headings)
+        side = widgets.VBox([*above_controls, self._form]).add_class("wb-controls")
+        self._plot = widgets.Image(format="png", width=plots.WIDTH).add_class("wb-plot")
+        self._remarks = widgets.HTML()
+        parts.reveal(self._plot, False)
+        results = widgets.VBox([self._remarks, self._plot]).add_class("wb-main")
+        self.widget = widgets.HBox([side, results]).add_class("wb-split")
+
+    def draw(self, op: Op | None) -> None:
+        """Run the op, unless neither it nor its examples have changed."""
+        with self._lock:
+            program = op._lineage.current if op else None
+            examples = [kept.example for kept in op._lineage.examples] if op else []
+            drawn = op, program, program.source.snapshot if program else None, examples
+            if drawn != self._drawn:
+                self._op, self._drawn, self._program = op, drawn, program
+                self._arrange(self._make_controls(program, examples) if program else {})
+                self._run()
+
+    def _make_controls(
+        self, program: Program, examples: list[Any]
+    ) -> dict[object, controls.Control]:
+        schema, origin = program.definition.schema, None
+        inputs: list[Any] = [None] * len(schema.inputs)
+        values = tuple(map(controls.first_value, schema.attributes))
+        for example in reversed(examples):
+            with contextlib.suppress(CallError):  # It may be from an older signature.
+                (inputs, values), origin = program.binder.bind(*example.arguments()), example.digest
+                break
+        rank = next((port[0].ndim for port in inputs if port), 1)
+        made, old = {}, self._controls
+        for port, arrays in zip(schema.inputs, inputs, strict=True):
+            key: object = program.name, port.name, port.arity, origin
+            made[key] = old.get(key) or controls.for_input(port, arrays, self._run)
+        for a, value in zip(schema.attributes, values, strict=True):
+            key = program.name, a.name, a.type.text, digest(value).text, rank
+            made[key] = old.get(key) or controls.for_attribute(a, value, rank, self._run)
+        return made
+
+    def _arrange(self, made: dict[object, controls.Control]) -> None:
+        gone = [control.widget for key, control in self._controls.items() if key not in made]
+        rows = [control.widget for control in made.values()]
+        count = len(self._program.definition.schema.inputs) if self._program else 0
+        self._controls = made
+        self._form.children = [self._headings[0], *rows[:count], self._headings[1], *rows[count:]]
+        for heading, below in zip(self._headings, (rows[:count], rows[count:]), strict=True):
+            parts.reveal(heading, below)
+        parts.discard(*gone)
+
+    def _run(self) -> None:
+        with self._lock:
+            remarks = Stack()
+            png, problems = parts.attempt(lambda: self._picture(remarks))
+            parts.show(self._remarks, Stack([*problems, *remarks]))
+            self._plot.value = png or b""
+            parts.reveal(self._plot, png)
+
+    def _picture(self, remarks: Stack) -> bytes | None:
+        op, program = self._op, self._program
+        if op is None or program is None:
+            remarks.append(
+                "There is no op to play with." if op is None else "The op is no longer registered."
+            )
+            return None
+        schema, given = program.definition.schema, [c.read() for c in self._controls.values()]
+        inputs: Ports[Array] = given[: len(schema.inputs)]
+        names = [attribute.name for attribute in schema.attributes]
+        attributes = dict(zip(names, given[len(inputs) :], strict=True))
+        self._pace(sum(array.size for port in inputs for array in port))
+        runs = {f"revision {program.number}": _results(op, program, inputs, attributes, remarks)}
+        if before := op._lineage.before(program):
+            known = {a.name for a in before.definition.schema.attributes}
+            try:
+                theirs = {name: value for name, value in attributes.items() if name in known}
+                runs[f"revision {before.number}"] = _results(
+                    op, before, inputs, theirs, Stack(), program
+                )
+            except Exception as error:
+                remarks.append(
+                    f"Revision {before.number} is left out: {type(error).__name__}: {error}"
+                )
+        if not next(iter(runs.values())):
+            remarks.append("The op gives nothing to plot.")
+            return None
+        first = next(
+            ((p.name, port[0]) for p, port in zip(schema.inputs, inputs, strict=True) if port), None
+        )
+        return plots.plot(runs, first)
+
+    def _pace(self, elements: int) -> None:
+        for control in self._controls.values():
+            for widget in control.widget.children:
+                if widget.has_trait("readout"):
+                    widget.continuous_update = elements < _LARGE
+
+
+def _results(
+    op: Op,
+    program: Program,
+    inputs: Ports[Array],
+    attributes: dict[str, Any],
+    remarks: Stack,
+    called_as: Program | None = None,
+) -> dict[str, Array]:
+    """The outputs, and the gradients of their sum. A fresh holder keeps the user's state out."""
+    schema = program.definition.schema
+    holder = op._lineage.open_holder(holder_arguments(op), program, listed=False)
+    given = copied(inputs) if schema.mutates else inputs
+    args, kwargs = (called_as or program).definition.schema.arguments(given, attributes)
+    run = Run(schema, *holder.observe(args, kwargs, None)[1:])
+    results = run.results()
+    if "backward" in program.capabilities:
+        ones = [
+            [np.ones_like(y) if is_inexact(y.dtype) else None for y in port] for port in run.outputs
+        ]
+        try:
+            results |= run.gradients(run.inputs, ones)
+        except Exception as error:
+            remarks.append(parts.explain(error))
+    return {name.removeprefix("the ").replace("'", ""): array for name, array in results.items()}

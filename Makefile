@@ -10,7 +10,7 @@ CXX_FILES := $(shell find native tests examples -name '*.h' -o -name '*.cc' -o -
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: lab test test-all test-native lint format notebooks bench clean
+.PHONY: lab test test-all test-native lint format notebooks screenshot bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
@@ -45,6 +45,11 @@ format: $(VENV)/.group-lint
 # Runs the notebooks again and stores their outputs.
 notebooks: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/python tools/store_notebooks.py notebooks/$(or $(ONLY),*).ipynb
+
+# The README's picture, from the browser test.
+screenshot: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
+	WORKBENCH_SCREENSHOTS=$(BUILD)/screenshots $(BIN)/pytest tests/views/test_browser.py
+	cp $(BUILD)/screenshots/playground-light.png docs/dashboard.png
 
 bench: $(VENV)/.installed $(VENV)/.group-bench
 	$(BIN)/python -m benchmarks $(ONLY)

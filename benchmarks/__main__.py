@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-SUITES = ("calls", "reloading", "graphs", "kernels", "dialects", "checking")
+SUITES = ("calls", "reloading", "graphs", "kernels", "dialects", "checking", "views")
 
 
 def main(names: list[str]) -> None:

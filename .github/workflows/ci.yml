@@ -21,6 +21,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: make lint
-      - run: make test
-      - run: make test-all
+      - run: .ci/run

@@ -41,10 +41,13 @@ if(SKBUILD)
   target_include_directories(workbench_host SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
   target_link_libraries(workbench_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
+  add_library(workbench_ort MODULE native/hosts/ort.cc)
+  target_include_directories(workbench_ort PRIVATE native)
+
   # Outside the package, so that pytest can load it without importing NumPy.
   install(FILES workbench/frontends/pytest_plugin.py DESTINATION . RENAME _workbench_pytest.py)
   install(TARGETS _native DESTINATION workbench)
-  install(TARGETS workbench_host DESTINATION workbench/lib)
+  install(TARGETS workbench_host workbench_ort DESTINATION workbench/lib)
   install(DIRECTORY examples DESTINATION workbench PATTERN __pycache__ EXCLUDE)
   install(DIRECTORY notebooks DESTINATION workbench FILES_MATCHING PATTERN *.ipynb
           PATTERN .ipynb_checkpoints EXCLUDE)

@@ -8,6 +8,8 @@ NATIVE := $(shell find native examples -type f)
 CXX_FILES := $(shell find native tests examples -name '*.h' -o -name '*.cc' -o -name '*.c')
 # Jupyter has to be told when it runs as root, as it does in a container.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
+CONDA ?= $(firstword $(shell which micromamba mamba conda) micromamba)
+ORT_HEADERS := $(VENV)/onnxruntime/include/onnxruntime/core/session
 export PATH := $(BIN):$(PATH)
 
 .PHONY: lab test test-all test-native lint format notebooks screenshot bench clean
@@ -18,7 +20,8 @@ lab: $(VENV)/.installed $(VENV)/.lab
 test: $(VENV)/.installed $(VENV)/.group-test test-native
 	$(BIN)/pytest --nbval -m "not heavy"
 
-test-all: test $(VENV)/.group-frameworks
+test-all: test $(VENV)/.group-frameworks $(VENV)/onnxruntime
+	$(CXX) -std=c++17 -fsyntax-only -I native -isystem $(ORT_HEADERS) tests/hosts/ort_layout.cc
 	$(MAKE) test-native SANITIZE=address,undefined
 	$(MAKE) test-native SANITIZE=thread
 	$(BIN)/pytest --nbval -m heavy
@@ -43,7 +46,7 @@ format: $(VENV)/.group-lint
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 # Runs the notebooks again and stores their outputs.
-notebooks: $(VENV)/.installed $(VENV)/.lab
+notebooks: $(VENV)/.installed $(VENV)/.group-frameworks
 	$(BIN)/python tools/store_notebooks.py notebooks/$(or $(ONLY),*).ipynb
 
 # The README's picture, from the browser test.
@@ -71,6 +74,11 @@ $(VENV)/.group-%: pyproject.toml $(VENV)/.created
 $(VENV)/.installed: $(VENV)/.group-build CMakeLists.txt $(NATIVE) workbench/frontends/pytest_plugin.py
 	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD)/module --editable .
 	touch $@
+
+# Only for its C header, which the wheel lacks.
+$(VENV)/onnxruntime: | $(VENV)/.created
+	$(CONDA) create --quiet --yes --prefix $(abspath $@) --override-channels --channel conda-forge \
+		--no-deps "onnxruntime-cpp=*=*cpu"
 
 $(VENV)/.lab: $(VENV)/.created
 	$(PIP) "jupyterlab>=4"

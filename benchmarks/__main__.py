@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-SUITES = ("calls", "reloading", "graphs", "kernels", "dialects", "checking", "views")
+SUITES = ("calls", "reloading", "graphs", "kernels", "dialects", "checking", "views", "exports")
 
 
 def main(names: list[str]) -> None:

@@ -13,6 +13,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 """
 
 
+NEED_FRAMEWORKS = {"exports", "pytorch_and_jax.ipynb", "onnx_runtime.ipynb"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if NEED_FRAMEWORKS & set(item.path.parts[-2:]):
+            item.add_marker(pytest.mark.heavy)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

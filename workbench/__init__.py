@@ -32,6 +32,7 @@ from workbench.frontends import ipython as _ipython
 # Each is imported on first use, so that importing the package costs little more than NumPy does.
 _MODULES = {
     **dict.fromkeys(("op", "load", "watch", "reload", "reset", "on_reset"), "live.shortcuts"),
+    **dict.fromkeys(("to_torch", "to_jax", "to_onnx", "onnx_session"), "exports"),
     "dashboard": "live.shortcuts",
     "playground": "views.playground",
     "Bridge": "live.bridge",
@@ -79,12 +80,16 @@ __all__ = [
     "holders",
     "load",
     "on_reset",
+    "onnx_session",
     "op",
     "playground",
     "registry",
     "reload",
     "reset",
     "timeit",
+    "to_jax",
+    "to_onnx",
+    "to_torch",
     "trace",
     "watch",
 ]
@@ -93,6 +98,7 @@ if _typing.TYPE_CHECKING:
     from workbench.checks.report import Report
     from workbench.checks.running import check
     from workbench.checks.timing import timeit
+    from workbench.exports import onnx_session, to_jax, to_onnx, to_torch
     from workbench.graphs.graph import Graph, trace
     from workbench.kernels.cpp import build_kernel
     from workbench.live.bridge import Bridge

@@ -52,6 +52,10 @@ class CheckError(WorkbenchError, AssertionError):
     """An op failed a check."""
 
 
+class MissingError(UnsupportedError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class _NotFoundError(WorkbenchError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes.
@@ -59,6 +63,13 @@ class _NotFoundError(WorkbenchError, KeyError):
 
 def not_found(message: str) -> KeyError:
     return _NotFoundError(message)
+
+
+def require(package: str, extra: str) -> None:
+    import importlib.util
+
+    if importlib.util.find_spec(package) is None:
+        raise MissingError(f'{package} is not installed. Run: pip install "op-workbench[{extra}]"')
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

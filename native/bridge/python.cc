@@ -115,6 +115,20 @@ void Raise(const Error& error) {
   }
 }
 
+void RaiseCurrent() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    Raise(error);
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
 void Pause() {
   constexpr std::chrono::microseconds kMoment{100};
   if (!HoldsGil()) return std::this_thread::sleep_for(kMoment);

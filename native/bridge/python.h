@@ -88,6 +88,9 @@ template <class... Args>
 /// Sets the Python exception that stands for `error`.
 void Raise(const Error& error);
 
+/// The same for any std::exception, while it is being handled.
+[[gnu::cold]] void RaiseCurrent();
+
 /// Lets other threads run for a moment, and throws on Ctrl-C.
 void Pause();
 

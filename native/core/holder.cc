@@ -40,6 +40,13 @@ Holder::Use Holder::Acquire() {
   return Follow();
 }
 
+std::optional<Holder::Use> Holder::AcquireIfOn(const RevisionPtr& revision) {
+  const Lock lock;
+  const bool wanted = pinned_ ? pinned_ == revision : entry_->Holds(lock, revision);
+  if (!wanted || !adapter_ || adapter_->revision() != revision || moving_.Taken(lock)) return {};
+  return Use(lock, *this);
+}
+
 [[gnu::noinline]] Holder::Use Holder::Follow() {
   for (bool stay = false;;) {
     RevisionPtr target;

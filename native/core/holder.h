@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "core/adapter.h"
@@ -45,6 +46,9 @@ class Holder {
   /// Moves to the current revision if it must, and pins the result.
   Use Acquire();
 
+  /// The same if it is on that revision and has no need to move, which changes nothing in it.
+  std::optional<Use> AcquireIfOn(const RevisionPtr& revision);
+
   /// Keeps the entry in use until the holder is closed.
   void Keep(std::unique_ptr<Lease> lease);
 
@@ -63,8 +67,10 @@ class Holder {
   /// The adapter as it is, without following an edit. Null before first use and after closing.
   std::shared_ptr<Adapter> Peek() const;
 
-  /// Kept by whoever owns the holder, under its own exclusion.
-  uint64_t calls = 0;
+  uint64_t calls() const { return calls_.load(std::memory_order_relaxed); }
+
+  /// Exact under the GIL. Threads without it may lose a count, which spares every call a fence.
+  void CountCall() { calls_.store(calls() + 1, std::memory_order_relaxed); }
 
   /// How long state waits for calls in progress before it moves. They may in turn be waiting for
   /// the caller, so past this it warns, and calls stay on the old revision until they finish.
@@ -85,6 +91,7 @@ class Holder {
   RevisionPtr refused_;  ///< Could not restore the state, so is not tried again.
   std::unique_ptr<Lease> lease_;
   std::atomic<bool> closed_{false};
+  std::atomic<uint64_t> calls_{0};
   std::string closure_;
   Turn moving_;
   bool overdue_ = false;

@@ -87,7 +87,7 @@ std::optional<std::vector<Tensor>> Plan::Execute(Run& run) const {
     Run& run;
     ~Finish() {
       run.caller.Resume();
-      for (size_t i = 0; i < run.position; ++i) ++steps[i].node.holder->calls;
+      for (size_t i = 0; i < run.position; ++i) steps[i].node.holder->CountCall();
     }
   } finish{steps_, run};
 

@@ -59,7 +59,7 @@ py::object Run(PyObject* self, const Arguments& arguments) {
   PythonCaller caller;
   use->Execute(call, outputs, caller);
   caller.Resume();
-  ++holder->calls;
+  holder->CountCall();
   return binder.Pack(outputs);
 }
 
@@ -68,14 +68,8 @@ template <class Result, class Function>
 Result Guarded(Result failure, Function function) {
   try {
     return function();
-  } catch (const Error& error) {
-    Raise(error);
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
+  } catch (const std::exception&) {
+    RaiseCurrent();
   }
   return failure;
 }

@@ -46,7 +46,7 @@ py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs,
   use->Execute(call, outputs, caller);
   caller.Resume();
   for (Tensor& output : outputs.values) caller.Share(output);
-  ++holder.calls;
+  holder.CountCall();
   return py::make_tuple(binder.Pack(outputs), Object(use->state()), Owners(call.inputs),
                         AttributeValues(call), Owners(outputs));
 }
@@ -84,7 +84,7 @@ void BindHolder(py::module_& m) {
       .def_property_readonly("closed", &Holder::closed)
       .def_property_readonly("pinned", &Holder::pinned)
       .def_property_readonly("arguments", [](const Holder& h) { return Object(h.arguments()); })
-      .def_readonly("calls", &Holder::calls)
+      .def_property_readonly("calls", &Holder::calls)
       .def("follow", [](Holder& holder) { return InstanceOf(&*holder.Acquire()); })
       .def("peek", [](const Holder& holder) { return InstanceOf(holder.Peek().get()); })
       .def("record", Record<Purpose::kGradient>)

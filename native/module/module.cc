@@ -8,5 +8,6 @@ PYBIND11_MODULE(_native, m) {
   BindHolder(m);
   BindBuffer(m);
   BindPlan(m);
+  BindSite(m);
   BindCallable(m);
 }

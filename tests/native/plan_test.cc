@@ -67,7 +67,7 @@ TEST(LaunchesAreDeclaredOncePerSignatureAndReplayed) {
   int declarations = 0;
   Chain chain(AddTwo(declarations));
   CHECK(chain.Run(5) == 7 && chain.Run(5) == 7 && chain.Run(100) == 7);
-  CHECK(declarations == 2 && chain.holder.calls == 9);
+  CHECK(declarations == 2 && chain.holder.calls() == 9);
 }
 
 TEST(APlanDoesNotRunOnAnotherRevision) {
@@ -82,7 +82,7 @@ TEST(AStatusStopsTheRun) {
   Chain chain(AddTwo(declarations, 1,
                      [](const uint64_t*, uint32_t block, uint32_t) { return block == 2 ? 9 : 0; }));
   CHECK_FAILS(chain.Run(5), kKernel, "(last) failed with status 9 in block 2 of 3");
-  CHECK(chain.holder.calls == 0);
+  CHECK(chain.holder.calls() == 0);
 }
 
 TEST(TheCallerCanInterrupt) {

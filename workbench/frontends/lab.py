@@ -1,6 +1,5 @@
 """`workbench lab`: the tutorial notebooks in a folder of the user's, open in JupyterLab."""
 
-import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from workbench import _native
-from workbench.errors import UnsupportedError
+from workbench.errors import require
 
 
 def copy_notebooks(folder: Path) -> list[str]:
@@ -26,8 +25,7 @@ def copy_notebooks(folder: Path) -> list[str]:
 
 
 def launch(folder: Path, options: Sequence[str]) -> NoReturn:
-    if importlib.util.find_spec("jupyterlab") is None:
-        raise UnsupportedError('JupyterLab is not installed. Run: pip install "op-workbench[lab]"')
+    require("jupyterlab", "lab")
     print(f"Copied {len(copy_notebooks(folder))} new notebooks to {folder}", flush=True)
     os.chdir(folder)
     tour = "--LabApp.default_url=/lab/tree/tour.ipynb"

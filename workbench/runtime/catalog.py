@@ -167,6 +167,7 @@ class Catalog:
         if draft.cell is None:
             # If a loop redefines the op before using it, its variables will have moved on by then.
             self._written[lineage.name] = self._resolve(lineage, [], ended=True, failed=False)
+        self.events.touch()
 
     # Using
 

@@ -1,4 +1,4 @@
-"""What has happened in a workbench, for views to follow. A call is not an event."""
+"""What has happened in a workbench, for views and exports to follow. A call is not an event."""
 
 import time
 from collections import deque
@@ -21,7 +21,7 @@ class Events:
         self.subscribers: list[Callable[[], None]] = []
 
     def subscribe(self, wake: Callable[[], None]) -> Callable[[], None]:
-        """Return the undo. `wake` runs under locks and on any thread, so it may only take note."""
+        """Return the undo. `wake` runs under locks and on any thread, so it may run no op."""
         self.subscribers.append(wake)
         return lambda: self.subscribers.remove(wake)
 

@@ -58,6 +58,8 @@ class Spec:
 def _dimension(dim: SupportsIndex | None) -> int | None:
     if dim is None:
         return None
+    if type(dim).__name__ == "SymInt":  # PyTorch's, which would be fixed by reading its value.
+        return dim  # type: ignore[return-value]
     size = operator.index(dim)
     if not 0 <= size < 2**63:
         raise TypeError(f"{size} is not a size; write None for an unknown dimension")

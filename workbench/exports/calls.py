@@ -1,0 +1,149 @@
+"""A call with its framework's arrays taken out, to be made again on other arrays or on specs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.errors import CallError, UnsupportedError
+from workbench.runtime.instance import Instance
+from workbench.schema.dtypes import Array
+from workbench.schema.schema import Ports
+from workbench.schema.spec import Spec
+
+
+class Slot:
+    """The place of one array among a call's arguments."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """The value, or its lists and tuples, with `function` applied to all else."""
+    if isinstance(value, list):
+        return [mapped(function, item) for item in value]
+    if isinstance(value, tuple):
+        return tuple([mapped(function, item) for item in value])
+    return function(value)
+
+
+class Call(NamedTuple):
+    """It keeps the arguments as they were written, so that edits to the defaults are followed."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def on(self, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        def fill(value: Any) -> Any:
+            if type(value) is Slot:
+                return arrays[value.index]
+            return type(value)(map(fill, value)) if type(value) in (list, tuple) else value
+
+        args = [arrays[a.index] if type(a) is Slot else fill(a) for a in self.args]
+        kwargs = self.kwargs
+        return tuple(args), kwargs and {name: fill(value) for name, value in kwargs.items()}
+
+    def places(self, instance: Instance, dtypes: Sequence[Any]) -> "Places":
+        """Bind it without data."""
+        stand_ins = [np.zeros((), dtype) for dtype in dtypes]
+        inputs, attributes = instance.program.binder.bind(*self.on(stand_ins))
+        slots = {id(array): Slot(index) for index, array in enumerate(stand_ins)}
+        return Places(
+            instance,
+            [[slots.get(id(a), a) for a in port] for port in inputs],
+            attributes,
+            stand_ins,
+        )
+
+    def gradients(
+        self,
+        instance: Instance,
+        arrays: Sequence[Array],
+        outputs: Ports[Array],
+        upstream: Ports[Array | None],
+    ) -> list[Array | None]:
+        """One for each of `arrays`, from the backward rule of the instance that ran forward."""
+        program = instance.program
+        inputs, attributes = program.binder.bind(*self.on(arrays))
+        found = program.native.backward(instance, inputs, attributes, outputs, upstream)
+        by_input = {
+            id(x): g
+            for xs, gs in zip(inputs, found, strict=True)
+            for x, g in zip(xs, gs, strict=True)
+        }
+        if len(by_input.keys() & map(id, arrays)) < len(arrays) and not _has_array(attributes):
+            raise CallError(
+                f"[{program.name}] got a list of tensors for an input that is one array, so their "
+                "gradients would be lost. Stack them first."
+            )
+        return [by_input.get(id(array)) for array in arrays]
+
+
+def _has_array(attributes: Sequence[Any]) -> bool:
+    return any(isinstance(value, np.ndarray) for value in attributes)
+
+
+class Places(NamedTuple):
+    """Where a call's arrays go among the op's inputs. The other inputs are constants."""
+
+    instance: Instance
+    inputs: Ports[Slot | Array]
+    attributes: tuple[Any, ...]
+    stand_ins: list[Array]
+
+    def mutated(self) -> list[int]:
+        declared = self.instance.program.definition.schema.inputs
+        ports = (port for p, port in zip(declared, self.inputs, strict=True) if p.mutated)
+        return [each.index for port in ports for each in port if isinstance(each, Slot)]
+
+    def infer(self, shapes: Sequence[Any], needed_for: str) -> Ports[Spec]:
+        """The rule is run afresh, since shapes may be symbolic, and so of no use as a key."""
+        program = self.instance.program
+        require_infer(self.instance, needed_for)
+        for index in program.infer_reads:
+            value = self.attributes[index]
+            if isinstance(value, np.ndarray) and any(value.base is a for a in self.stand_ins):
+                raise UnsupportedError(
+                    f"[{program.name}] its infer rule takes an array attribute, which has no "
+                    f"values under {needed_for}. Leave it out of the rule's parameters."
+                )
+
+        def spec(each: Slot | Array) -> Spec:
+            if isinstance(each, Slot):
+                return Spec(shapes[each.index], self.stand_ins[each.index].dtype)
+            return Spec(each.shape, each.dtype)
+
+        specs = [[spec(each) for each in port] for port in self.inputs]
+        try:
+            result = self.instance.run_infer(specs, self.attributes)
+        except Exception as error:
+            program.annotate(error)
+            raise
+        return program.definition.schema.convert_specs(result)
+
+
+def require_infer(instance: Instance, needed_for: str) -> None:
+    if "infer" not in instance.program.capabilities:
+        raise UnsupportedError(
+            f"[{instance.program.name}] has no infer rule, which {needed_for} needs. "
+            "Attach one with @op.infer."
+        )
+
+
+def refuse_mutation(instance: Instance, framework: str) -> None:
+    if mutates := instance.program.definition.schema.mutates:
+        raise UnsupportedError(
+            f"[{instance.program.name}] writes to {', '.join(mutates)}, but arrays in {framework} "
+            "never change. Wrap it in an op that copies them, calls it and returns the copies."
+        )
+
+
+def nested(counts: Sequence[int], values: Sequence[Any]) -> Ports[Any]:
+    ports, start = [], 0
+    for count in counts:
+        ports.append(list(values[start : start + count]))
+        start += count
+    return ports

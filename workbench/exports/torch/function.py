@@ -1,0 +1,154 @@
+"""What `wb.to_torch` returns, and how it chooses a way for each call."""
+
+import itertools
+import sys
+import types
+import weakref
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+
+from workbench import errors
+from workbench.exports import calls
+from workbench.exports.calls import Call, Slot
+from workbench.exports.torch import dispatched, eager
+from workbench.exports.torch.passes import Passes
+from workbench.exports.torch.tensors import numpy_dtype
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_SCALARS = {int, float, bool, str, type(None)}
+_SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_numbers = itertools.count()
+_functions: "weakref.WeakValueDictionary[int, TorchFunction]" = weakref.WeakValueDictionary()
+_traced_calls = Counter[str]()
+
+
+def export(op: Any) -> "TorchFunction":
+    return TorchFunction.of(op)
+
+
+class TorchFunction(Passes):
+    def __init__(self, callee: Any) -> None:
+        super().__init__(callee)
+        self._instance()
+        self._number = next(_numbers)
+        _functions[self._number] = self
+        self._warned = False
+        self._compiled_for: set[str] = set()
+        # A compiled caller runs nothing of ours but its guards. Dynamo guards a module's attribute
+        # by reading it, which here commits any draft and looks at the op as it is by then.
+        self._guarded = types.ModuleType("workbench_guard")
+        vars(self._guarded)["__getattr__"] = self._guard
+
+    def _guard(self, attribute: str) -> str:
+        if attribute != "outline":
+            raise AttributeError(attribute)
+        try:
+            outline = self._outline(self._instance().program)
+        except Exception:
+            # Dynamo would hide the error. Any graph that it has raises it again, in the open.
+            outline = self._outlined[1]
+        if outline not in self._compiled_for:
+            if self._compiled_for:
+                _allow_more_recompiles()
+            self._compiled_for.add(outline)
+        return f"{self._number} {outline}"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            named = {name: _for_graph(value) for name, value in kwargs.items()}
+            return _traced(self._guarded.outline, [_for_graph(value) for value in args], named)
+        tensors: list[Any] = []
+        call = _split(args, kwargs, tensors)
+        needs_grad = False
+        for tensor in tensors:
+            if type(tensor) not in _PLAIN or not tensor.is_cpu:
+                return self._dispatch(call, tensors)
+            needs_grad = needs_grad or tensor.requires_grad
+        if (
+            _are_functorch_transforms_active()
+            or _len_torch_dispatch_stack()
+            or _get_tracing_state()
+            or forward_ad._current_level >= 0
+        ):
+            return self._dispatch(call, tensors)
+        if needs_grad and torch.is_grad_enabled():
+            instance, counts, outputs = eager.with_gradients(self, call, tensors)
+        else:
+            instance, counts, outputs = self._forward(call, tensors)
+        return instance.program.definition.schema.nest_outputs(calls.nested(counts, outputs))
+
+    def _dispatch(self, call: Call, tensors: list[Any], mark: str = "") -> Any:
+        device = next((t.device for t in tensors if not (t.is_cpu or t.is_meta)), None)
+        on_host = [tensor.cpu() for tensor in tensors] if device else tensors
+        if device and not self._warned:
+            self._warned = True
+            errors.warn(
+                f"[{self.__name__}] ops run on the CPU, so tensors on {device} are copied there "
+                "and back, which is slow."
+            )
+        counts, outputs = dispatched.run(self, call, on_host, mark)
+        instance = self._instance()
+        if device:
+            outputs = [output.to(device) for output in outputs]
+            for index in call.places(instance, [numpy_dtype(t.dtype) for t in tensors]).mutated():
+                tensors[index].copy_(on_host[index])
+        return instance.program.definition.schema.nest_outputs(calls.nested(counts, outputs))
+
+    def opcheck(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
+        """Run `torch.library.opcheck` on the dispatcher op that stands for this call."""
+        tensors: list[Any] = []
+        op, arguments = dispatched.plan(self, _split(args, kwargs, tensors), tensors)
+        return dict(torch.library.opcheck(op, arguments))
+
+    def __repr__(self) -> str:
+        return f"op {self.__name__} as a PyTorch function"
+
+
+def _split(args: Any, kwargs: dict[str, Any], tensors: list[Any]) -> Call:
+    """The call, with its tensors moved to `tensors`."""
+
+    def take(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+            return Slot(len(tensors) - 1)
+        kind = type(value)
+        if kind in _SCALARS:
+            return value
+        if isinstance(value, list | tuple):
+            return (list if kind is list else tuple)(map(take, value))
+        if kind in _SYMBOLS:
+            return _SYMBOLS[kind](value)
+        return numpy_dtype(value) if kind is torch.dtype else value
+
+    return Call(tuple(map(take, args)), kwargs and {k: take(v) for k, v in kwargs.items()})
+
+
+def _for_graph(value: Any) -> Any:
+    """A graph can hold PyTorch's dtypes, but not NumPy's."""
+    if isinstance(value, type):
+        return getattr(torch, value.__name__)
+    return getattr(torch, value.name) if isinstance(value, np.dtype) else value
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _traced(key: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Dynamo does not look inside, and the next stage of the compiler sees the dispatcher op."""
+    function = _functions[int(key.partition(" ")[0])]
+    tensors: list[Any] = []
+    call = _split(args, kwargs, tensors)
+    # Equal calls would be merged, and those of an op that draws random numbers must not be.
+    is_tracing = torch._guards.detect_fake_mode() is not None
+    _traced_calls[key] += is_tracing
+    return function._dispatch(call, tensors, f" {_traced_calls[key]}" * is_tracing)
+
+
+def _allow_more_recompiles() -> None:
+    """A graph for an older infer rule still counts against Dynamo's limits."""
+    config = sys.modules["torch._dynamo"].config
+    for limit in ("recompile_limit", "accumulated_recompile_limit"):
+        setattr(config, limit, getattr(config, limit) + 8)

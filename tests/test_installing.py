@@ -15,7 +15,14 @@ def examples(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.heavy] * ("import torch" in examples(page))
+        )
+        for page in PAGES
+        if examples(page)
+    ],
 )
 def test_the_examples_of_a_page_run(python, page):
     python(examples(page))

@@ -42,8 +42,10 @@ py::object SwapRecorder(py::object next) {
                     1 + arguments.positional, arguments.keywords);
 }
 
+/// If asked, it also gives the instance that ran.
+template <bool kWithInstance>
 py::object Run(PyObject* self, const Arguments& arguments) {
-  if (recorders && recorder) return Record(self, arguments);
+  if (!kWithInstance && recorders && recorder) return Record(self, arguments);
   auto target = py::reinterpret_borrow<py::object>(AsCallable(self).target);
   Holder* holder = AsCallable(self).holder;
   if (!holder || holder->closed() || holder->entry().pending) {
@@ -60,6 +62,7 @@ py::object Run(PyObject* self, const Arguments& arguments) {
   use->Execute(call, outputs, caller);
   caller.Resume();
   holder->CountCall();
+  if (kWithInstance) return py::make_tuple(binder.Pack(outputs), Object(use->state()));
   return binder.Pack(outputs);
 }
 
@@ -74,16 +77,18 @@ Result Guarded(Result failure, Function function) {
   return failure;
 }
 
+template <bool kWithInstance>
 PyObject* Enter(PyObject* self, PyObject* const* values, size_t count, PyObject* keywords) {
   const Arguments arguments{values, static_cast<size_t>(PyVectorcall_NARGS(count)), keywords};
-  return Guarded<PyObject*>(nullptr, [&] { return Run(self, arguments).release().ptr(); });
+  return Guarded<PyObject*>(nullptr,
+                            [&] { return Run<kWithInstance>(self, arguments).release().ptr(); });
 }
 
 PyObject* New(PyTypeObject* type, PyObject*, PyObject*) {
   // Before Python 3.12, a class statement does not inherit this flag.
   if (type->tp_call == PyVectorcall_Call) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
   PyObject* self = type->tp_alloc(type, 0);
-  if (self) AsCallable(self).vectorcall = Enter;
+  if (self) AsCallable(self).vectorcall = Enter<false>;
   return self;
 }
 
@@ -124,6 +129,10 @@ void BindCallable(py::module_& m) {
   static PyGetSetDef properties[] = {{"_target", GetTarget, SetTarget, nullptr, nullptr}, {}};
   static PyMemberDef members[] = {{"_backend", T_OBJECT, offsetof(Callable, backend), 0, nullptr},
                                   {}};
+  static PyMethodDef methods[] = {
+      {"_call_with_instance", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(Enter<true>)),
+       METH_FASTCALL | METH_KEYWORDS, nullptr},
+      {}};
   static PyTypeObject type{};
   Py_SET_REFCNT(&type, 1);
   type.tp_name = "workbench._native.Callable";
@@ -138,6 +147,7 @@ void BindCallable(py::module_& m) {
   type.tp_dealloc = Dealloc;
   type.tp_getset = properties;
   type.tp_members = members;
+  type.tp_methods = methods;
   if (PyType_Ready(&type) < 0) throw py::error_already_set();
   m.def("is_recording", [] { return recorder != nullptr; });
   m.def("swap_recorder", SwapRecorder);

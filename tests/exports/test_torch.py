@@ -203,6 +203,7 @@ def test_in_place_ops(torch, bench, way):
     assert x.tolist() == [[3, 3], [1, 1]]
     with pytest.raises(wb.UnsupportedError, match="no backward rule"):
         layer(1.0, weight)
+    assert weight.unique().tolist() == [1]
 
 
 def test_a_backward_runs_on_the_revision_of_its_forward(torch, gain, way):
@@ -261,7 +262,7 @@ def test_what_cannot_work_is_an_error(torch, gain):
         layer(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
     with pytest.raises(wb.UnsupportedError, match="dense"):
         layer(torch.ones(2).to_sparse())
-    with pytest.raises(wb.UnsupportedError, match="torch.int4"):
+    with pytest.raises(wb.UnsupportedError, match=r"torch\.int4"):
         layer(torch.empty(2, dtype=torch.int4))
     with pytest.raises(wb.CallError, match="Stack them"):
         layer([x, x]).sum().backward()

@@ -1,6 +1,7 @@
 """A call with its framework's arrays taken out, to be made again on other arrays or on specs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,21 +31,24 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """It keeps the arguments as they were written, so that edits to the defaults are followed."""
 
-    args: tuple[Any, ...]
+    #: None if they are just the arrays, in order, and `kwargs` has none. Most calls are so.
+    args: tuple[Any, ...] | None
     kwargs: dict[str, Any]
 
     def on(self, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if self.args is None:
+            return tuple(arrays), self.kwargs
+
         def fill(value: Any) -> Any:
             if type(value) is Slot:
                 return arrays[value.index]
             return type(value)(map(fill, value)) if type(value) in (list, tuple) else value
 
-        args = [arrays[a.index] if type(a) is Slot else fill(a) for a in self.args]
-        kwargs = self.kwargs
-        return tuple(args), kwargs and {name: fill(value) for name, value in kwargs.items()}
+        return fill(self.args), {name: fill(value) for name, value in self.kwargs.items()}
 
     def places(self, instance: Instance, dtypes: Sequence[Any]) -> "Places":
         """Bind it without data."""

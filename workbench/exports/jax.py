@@ -135,8 +135,9 @@ class _Site:
             _require_possible(function.__name__, shape, dtype)
 
         def run(given: list[Array]) -> list[Any]:
-            holder, backend = function._callee._route(), function._callee._backend
-            _, ran, _, _, ports = holder.observe(*self.call.on(given), backend)
+            args, kwargs = self.call.on(given)
+            result, ran = function._callee._call_with_instance(*args, **kwargs)
+            ports = ran.program.definition.schema.split_outputs(result, "it gave", StaleError)
             if not function._ran or function._ran[-1] is not ran:
                 function._ran.append(ran)
             outputs = [output for port in ports for output in port]

@@ -94,7 +94,7 @@ class Schema:
     def attributes(self) -> list[Attribute]:
         return [p for p in self.parameters if isinstance(p, Attribute)]
 
-    @property
+    @cached_property
     def mutates(self) -> tuple[str, ...]:
         return tuple(p.name for p in self.inputs if p.mutated)
 

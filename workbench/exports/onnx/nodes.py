@@ -119,8 +119,8 @@ class Node:
             and all(p.takes(n) for p, n in zip(schema.inputs, counts, strict=True))
         ):
             raise CallError(
-                f"[{schema.name}] is called as {schema.spell_call()}, which the {sum(self._present)} "
-                f"inputs of node {self._label!r} do not fit. Mend the node, or export it again."
+                f"[{schema.name}] is called as {schema.spell_call()}, which the "
+                f"{sum(self._present)} inputs of node {self._label!r} do not fit. Mend the node, or export it again."
             )
         return counts
 

@@ -257,7 +257,7 @@ class _Writer:
         callee, program = node.callee, binding.program
         if isinstance(callee, Revision) or binding.holder.pinned:
             raise UnsupportedError(
-                f"[{program.name}] a model names an op, and cannot be held to one revision. Use the op."
+                f"[{program.name}] a model cannot be held to one revision. Export the op itself."
             )
         if not isinstance(callee, Holder) or not program.definition.is_class:
             return None

@@ -164,7 +164,8 @@ def _real(tensors: list[Any], key: str) -> list[Any]:
             f"[{function.__name__}] its schema or infer rule has changed since this graph was "
             "traced. Trace it again, or call the compiled function once more."
         )
-    instance, _latest.counts, outputs = function._forward(call, tensors)
+    instance, result = function._forward(call, tensors)
+    _latest.counts, outputs = passes.flattened(instance, result)
     given = set(map(id, tensors))  # An op of the dispatcher may not return its input.
     dense = [
         y.clone(memory_format=torch.contiguous_format) if id(y) in given else y.contiguous()

@@ -4,31 +4,37 @@ from typing import Any
 
 import torch
 
-from workbench.exports.calls import Call
 from workbench.exports.exported import token_of
 from workbench.exports.torch import dispatched, passes
-from workbench.exports.torch.passes import Passes
+
+_Tensor, _LONE = torch.Tensor, [1]
+_saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 class _Forward(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, ran: list[Any], *tensors: Any) -> tuple[Any, ...]:
-        """`ran` comes with the function and its call, and gets the instance and the counts."""
+    def forward(ctx: Any, ran: list[Any], *tensors: Any) -> Any:
+        """`ran` comes with the function and its call, and gets any result but a lone tensor."""
         function, call = ran
-        instance, counts, outputs = function._forward(call, tensors)
-        ran += instance, counts
-        ctx.ran = ran
+        instance, result = function._forward(call, tensors)
+        if type(result) is _Tensor:
+            counts, ctx.to_save = _LONE, (*tensors, result)
+        else:
+            ran.append(result)
+            counts, result = passes.flattened(instance, result)
+            ctx.to_save = tensors + result
+        ctx.ran = function, call, instance, counts
         if "backward" not in instance.program.capabilities:
-            passes.require_backward(instance, outputs)
-        # Checkpointing computes saved tensors again, and the token tells on which revision.
-        hooked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        ctx.save_for_backward(passes.new_token(instance) if hooked else None, *tensors, *outputs)
-        return tuple(outputs)
+            passes.require_backward(instance, ctx.to_save[len(tensors) :])
+        if _saving_hooks(True):  # Checkpointing computes them again. This tells on which revision.
+            ctx.to_save += (passes.new_token(instance),)
+        return result
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Any, ...]:
-        (function, call, instance, counts), (token, *saved) = ctx.ran, ctx.saved_tensors
-        if token is not None and int(token) != token_of(instance):
+        (function, call, instance, counts), saved = ctx.ran, list(ctx.saved_tensors)
+        has_token = len(saved) == len(ctx.needs_input_grad) + len(upstream)
+        if has_token and int(saved.pop()) != token_of(instance):
             passes.refuse_recomputation(function.__name__)
         if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
             token = passes.new_token(instance)
@@ -38,10 +44,4 @@ class _Forward(torch.autograd.Function):  # type: ignore[misc]
 
 
 # `Function.apply` first looks for transforms, which the caller has ruled out.
-_apply = super(torch.autograd.Function, _Forward).apply
-
-
-def with_gradients(function: Passes, call: Call, tensors: list[Any]) -> tuple[Any, list[int], Any]:
-    ran: list[Any] = [function, call]
-    outputs = _apply(ran, *tensors)
-    return ran[2], ran[3], outputs
+apply = super(torch.autograd.Function, _Forward).apply

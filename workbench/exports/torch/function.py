@@ -1,27 +1,30 @@
 """What `wb.to_torch` returns, and how it chooses a way for each call."""
 
 import itertools
-import sys
 import types
 import weakref
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from workbench import errors
 from workbench.exports import calls
 from workbench.exports.calls import Call, Slot
-from workbench.exports.torch import dispatched, eager
+from workbench.exports.torch import dispatched, eager, passes
 from workbench.exports.torch.passes import Passes
 from workbench.exports.torch.tensors import numpy_dtype
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
 _SCALARS = {int, float, bool, str, type(None)}
 _SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_JUST_TENSORS = Call(None, {})
 _numbers = itertools.count()
 _functions: "weakref.WeakValueDictionary[int, TorchFunction]" = weakref.WeakValueDictionary()
 _traced_calls = Counter[str]()
@@ -59,11 +62,17 @@ class TorchFunction(Passes):
         return f"{self._number} {outline}"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling():
             named = {name: _for_graph(value) for name, value in kwargs.items()}
             return _traced(self._guarded.outline, [_for_graph(value) for value in args], named)
-        tensors: list[Any] = []
-        call = _split(args, kwargs, tensors)
+        call, tensors = _JUST_TENSORS, args
+        for value in args:
+            if type(value) not in _PLAIN:
+                call, tensors = _split(args, kwargs)
+                break
+        if kwargs and call is _JUST_TENSORS:
+            plain = _SCALARS.issuperset(map(type, kwargs.values()))
+            call, tensors = (Call(None, kwargs), args) if plain else _split(args, kwargs)
         needs_grad = False
         for tensor in tensors:
             if type(tensor) not in _PLAIN or not tensor.is_cpu:
@@ -76,15 +85,18 @@ class TorchFunction(Passes):
             or forward_ad._current_level >= 0
         ):
             return self._dispatch(call, tensors)
-        if needs_grad and torch.is_grad_enabled():
-            instance, counts, outputs = eager.with_gradients(self, call, tensors)
-        else:
-            instance, counts, outputs = self._forward(call, tensors)
-        return instance.program.definition.schema.nest_outputs(calls.nested(counts, outputs))
+        if not (needs_grad and is_grad_enabled()):
+            return self._forward(call, tensors)[1]
+        program = self._lineage.current
+        if not program or self._lineage.entry.pending or "backward" not in program.capabilities:
+            passes.require_backward(self._instance(), [])  # Before it can write to anything.
+        ran: list[Any] = [self, call]
+        outputs = eager.apply(ran, *tensors)  # The history goes on the very tensors of the result.
+        return outputs if len(ran) == 2 else ran[2]
 
-    def _dispatch(self, call: Call, tensors: list[Any], mark: str = "") -> Any:
+    def _dispatch(self, call: Call, tensors: Sequence[Any], mark: str = "") -> Any:
         device = next((t.device for t in tensors if not (t.is_cpu or t.is_meta)), None)
-        on_host = [tensor.cpu() for tensor in tensors] if device else tensors
+        on_host = [tensor.cpu() for tensor in tensors] if device else list(tensors)
         if device and not self._warned:
             self._warned = True
             errors.warn(
@@ -101,16 +113,16 @@ class TorchFunction(Passes):
 
     def opcheck(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
         """Run `torch.library.opcheck` on the dispatcher op that stands for this call."""
-        tensors: list[Any] = []
-        op, arguments = dispatched.plan(self, _split(args, kwargs, tensors), tensors)
+        call, tensors = _split(args, kwargs)
+        op, arguments = dispatched.plan(self, call, list(tensors))
         return dict(torch.library.opcheck(op, arguments))
 
     def __repr__(self) -> str:
         return f"op {self.__name__} as a PyTorch function"
 
 
-def _split(args: Any, kwargs: dict[str, Any], tensors: list[Any]) -> Call:
-    """The call, with its tensors moved to `tensors`."""
+def _split(args: Any, kwargs: dict[str, Any]) -> tuple[Call, tuple[Any, ...]]:
+    tensors: list[Any] = []
 
     def take(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -125,7 +137,7 @@ def _split(args: Any, kwargs: dict[str, Any], tensors: list[Any]) -> Call:
             return _SYMBOLS[kind](value)
         return numpy_dtype(value) if kind is torch.dtype else value
 
-    return Call(tuple(map(take, args)), kwargs and {k: take(v) for k, v in kwargs.items()})
+    return Call(tuple(map(take, args)), {k: take(v) for k, v in kwargs.items()}), tuple(tensors)
 
 
 def _for_graph(value: Any) -> Any:
@@ -139,8 +151,7 @@ def _for_graph(value: Any) -> Any:
 def _traced(key: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Dynamo does not look inside, and the next stage of the compiler sees the dispatcher op."""
     function = _functions[int(key.partition(" ")[0])]
-    tensors: list[Any] = []
-    call = _split(args, kwargs, tensors)
+    call, tensors = _split(args, kwargs)
     # Equal calls would be merged, and those of an op that draws random numbers must not be.
     is_tracing = torch._guards.detect_fake_mode() is not None
     _traced_calls[key] += is_tracing
@@ -149,6 +160,8 @@ def _traced(key: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
 def _allow_more_recompiles() -> None:
     """A graph for an older infer rule still counts against Dynamo's limits."""
-    config = sys.modules["torch._dynamo"].config
     for limit in ("recompile_limit", "accumulated_recompile_limit"):
-        setattr(config, limit, getattr(config, limit) + 8)
+        setting = torch._dynamo.config._config[limit]
+        setting.default += 8  # Assigning to it would hold only in this context.
+        if getattr(torch._dynamo.config, limit) != setting.default:  # The user has set it.
+            setattr(torch._dynamo.config, limit, getattr(torch._dynamo.config, limit) + 8)

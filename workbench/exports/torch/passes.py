@@ -1,19 +1,21 @@
 """The forward and backward passes on plain CPU tensors, however PyTorch came to ask for them."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
-from workbench.errors import StaleError, UnsupportedError
+from workbench.errors import ContractError, StaleError, UnsupportedError
 from workbench.exports import calls
 from workbench.exports.calls import Call
 from workbench.exports.exported import Exported, token_of
 from workbench.exports.torch.tensors import to_array, to_tensor
 from workbench.runtime.instance import Instance
 from workbench.schema.dtypes import is_inexact
+
+_numpy, _from_numpy = torch.Tensor.numpy, torch.from_numpy
 
 
 class _Token(np.ndarray[Any, Any]):
@@ -23,36 +25,54 @@ class _Token(np.ndarray[Any, Any]):
 class Passes(Exported):
     def __init__(self, callee: Any) -> None:
         super().__init__(callee)
-        self._latest: weakref.ref[Instance] | None = None
+        #: The instance that ran last, and whether it writes to its inputs.
+        self._latest: Callable[[], Instance | None] = _nothing
+        self._mutates = False
 
-    def _forward(self, call: Call, tensors: Sequence[Any]) -> tuple[Instance, list[int], list[Any]]:
-        """The instance that ran, the length of each output, and the flattened outputs."""
-        arrays = [to_array(tensor) for tensor in tensors]
-        callee = self._callee
-        _, instance, inputs, _, ports = callee._route().observe(*call.on(arrays), callee._backend)
-        if self._latest is None or self._latest() is not instance:
+    def _forward(self, call: Call, tensors: Sequence[Any]) -> tuple[Instance, Any]:
+        """The instance that ran, and its result with tensors for arrays."""
+        try:  # Each Python frame here would be a twentieth of a call.
+            arrays = list(map(_numpy, tensors))
+        except (TypeError, RuntimeError):
+            arrays = list(map(to_array, tensors))
+        args, kwargs = (arrays, call.kwargs) if call.args is None else call.on(arrays)
+        result, instance = self._callee._call_with_instance(*args, **kwargs)
+        if self._latest() is not instance:
             self._note_edit(instance)
+        if type(result) is np.ndarray and not self._mutates:
+            try:
+                return instance, _from_numpy(result)
+            except (TypeError, ValueError):
+                pass
         schema = instance.program.definition.schema
-        if not schema.mutates:
-            return (
-                instance,
-                [len(port) for port in ports],
-                [to_tensor(y) for port in ports for y in port],
-            )
-        given = {id(array): tensor for array, tensor in zip(arrays, tensors, strict=True)}
-        for declared, port in zip(schema.inputs, inputs, strict=True):
-            for array in port if declared.mutated else ():
-                if (tensor := given.get(id(array))) is not None:
-                    if tensor.is_conj() or tensor.is_neg():
-                        tensor.copy_(to_tensor(array))  # The kernel wrote to a resolved copy.
-                    torch.autograd.graph.increment_version(tensor)
-        outputs = [given[id(y)] if id(y) in given else to_tensor(y) for port in ports for y in port]
-        return instance, [len(port) for port in ports], outputs
+        written = {}
+        for index in (
+            call.places(instance, [a.dtype for a in arrays]).mutated() if schema.mutates else ()
+        ):
+            tensor = written[id(arrays[index])] = tensors[index]
+            if tensor.is_conj() or tensor.is_neg():
+                tensor.copy_(to_tensor(arrays[index]))  # The kernel wrote to a resolved copy.
+            torch.autograd.graph.increment_version(tensor)
+        ports = schema.split_outputs(result, "it gave", ContractError)
+        return instance, schema.nest_outputs(
+            [[written[id(y)] if id(y) in written else to_tensor(y) for y in port] for port in ports]
+        )
 
     def _note_edit(self, instance: Instance) -> None:
-        if self._latest is not None and torch._C._current_graph_task_id() != -1:
+        if self._latest is not _nothing and torch._C._current_graph_task_id() != -1:
             refuse_recomputation(self.__name__)
+        self._mutates = bool(instance.program.definition.schema.mutates)
         self._latest = weakref.ref(instance)
+
+
+def _nothing() -> None:
+    pass
+
+
+def flattened(instance: Instance, result: Any) -> tuple[list[int], tuple[Any, ...]]:
+    """The length of each output, and their tensors."""
+    ports = instance.program.definition.schema.split_outputs(result, "it gave", ContractError)
+    return [len(port) for port in ports], tuple(y for port in ports for y in port)
 
 
 def backward(

@@ -35,7 +35,7 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
 
 def to_array(tensor: Any) -> Array:
     try:
-        array: Array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
+        array: Array = tensor.numpy()  # Even one that requires grad, while grad mode is off.
         return array
     except (TypeError, RuntimeError):
         pass
@@ -44,8 +44,8 @@ def to_array(tensor: Any) -> Array:
     dtype, plain = numpy_dtype(tensor.dtype), tensor.detach().resolve_conj().resolve_neg()
     if dtype.type.__module__ == "ml_dtypes" and dtype.itemsize in _CARRIERS:
         plain = plain.view(_CARRIERS[dtype.itemsize][0])
-    array = plain.numpy()
-    return array.view(dtype)
+    array = plain.numpy().view(dtype)
+    return array
 
 
 def to_tensor(array: Array) -> Any:

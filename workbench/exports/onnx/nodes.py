@@ -120,7 +120,8 @@ class Node:
         ):
             raise CallError(
                 f"[{schema.name}] is called as {schema.spell_call()}, which the "
-                f"{sum(self._present)} inputs of node {self._label!r} do not fit. Mend the node, or export it again."
+                f"{sum(self._present)} inputs of node {self._label!r} do not fit. "
+                "Mend the node, or export it again."
             )
         return counts
 

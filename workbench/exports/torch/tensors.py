@@ -44,8 +44,8 @@ def to_array(tensor: Any) -> Array:
     dtype, plain = numpy_dtype(tensor.dtype), tensor.detach().resolve_conj().resolve_neg()
     if dtype.type.__module__ == "ml_dtypes" and dtype.itemsize in _CARRIERS:
         plain = plain.view(_CARRIERS[dtype.itemsize][0])
-    array = plain.numpy().view(dtype)
-    return array
+    viewed: Array = plain.numpy().view(dtype)
+    return viewed
 
 
 def to_tensor(array: Array) -> Any:

@@ -10,21 +10,39 @@ CXX_FILES := $(shell find native tests examples -name '*.h' -o -name '*.cc' -o -
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 CONDA ?= $(firstword $(shell which micromamba mamba conda) micromamba)
 ORT_HEADERS := $(VENV)/onnxruntime/include/onnxruntime/core/session
+PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
 export PATH := $(BIN):$(PATH)
 
-.PHONY: lab test test-all test-native lint format notebooks screenshot bench clean
+.PHONY: lab test test-all test-native test-bridge soak lint format notebooks screenshot bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
 
 test: $(VENV)/.installed $(VENV)/.group-test test-native
-	$(BIN)/pytest --nbval -m "not heavy"
+	$(BIN)/pytest --nbval $(PARALLEL) -m "not heavy"
 
 test-all: test $(VENV)/.group-frameworks $(VENV)/onnxruntime
 	$(CXX) -std=c++17 -fsyntax-only -I native -isystem $(ORT_HEADERS) tests/hosts/ort_layout.cc
 	$(MAKE) test-native SANITIZE=address,undefined
 	$(MAKE) test-native SANITIZE=thread
+	$(MAKE) test-bridge
 	$(BIN)/pytest --nbval -m heavy
+
+# A second environment sees the first one's packages, with its own build of ours in front.
+SANITIZED := $(abspath $(BUILD))/sanitized
+PACKAGES = $$($(1)/python -c 'import site; print(site.getsitepackages()[0])')
+test-bridge: $(VENV)/.installed $(VENV)/.group-test
+	$(BIN)/python -m venv --without-pip $(SANITIZED)
+	echo $(call PACKAGES,$(BIN)) > $(call PACKAGES,$(SANITIZED)/bin)/base.pth
+	$(PIP) --no-build-isolation --no-deps --upgrade --target $(call PACKAGES,$(SANITIZED)/bin) . \
+		-C build-dir=$(SANITIZED)/build -C cmake.define.WB_SANITIZE=address -C install.strip=false
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+		$(SANITIZED)/bin/python -P -m pytest $(PARALLEL) -m "not heavy" \
+		tests/live tests/schema tests/graphs tests/stress/test_fuzz.py
+
+soak: $(VENV)/.installed $(VENV)/.group-test
+	WORKBENCH_SOAK=1 $(BIN)/pytest tests/stress --capture=no --verbose
 
 comma := ,
 CORE_BUILD = $(BUILD)/core$(subst $(comma),-,$(SANITIZE:%=-%))

@@ -9,7 +9,7 @@ namespace wb {
 
 /// One instance of one revision, behind its capability mask. It holds the op's code to the
 /// schema and the rules. Safe from any thread; `execute` may run on several at once.
-class Adapter {
+class Adapter : public Counted<Adapter> {
  public:
   using Specs = std::shared_ptr<const Ports<Spec>>;
 

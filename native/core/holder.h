@@ -13,7 +13,7 @@ namespace wb {
 
 /// One live instance of an op. It follows its entry's revisions and carries its state along.
 /// Safe from any thread.
-class Holder {
+class Holder : public Counted<Holder> {
  public:
   /// Pins an adapter for a call: whatever happens to the holder, the call finishes on it.
   /// The holder must outlive this.

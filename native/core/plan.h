@@ -10,7 +10,7 @@ namespace wb {
 
 /// A graph's calls in program order, bound to the revisions that were current when it was made.
 /// Values are numbered. It may run on several threads at once.
-class Plan {
+class Plan : public Counted<Plan> {
  public:
   /// A number with no dtype of its own, in the dtype that it takes beside a call's other inputs.
   struct Scalar {

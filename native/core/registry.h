@@ -13,7 +13,7 @@ namespace wb {
 
 /// A name's place in a registry. It outlives unregistering, so that whoever kept it
 /// works again once the name is back.
-class Entry {
+class Entry : public Counted<Entry> {
  public:
   explicit Entry(std::string op) : op_(std::move(op)) {}
 
@@ -38,7 +38,7 @@ class Entry {
 };
 
 /// Counts one user of an entry for as long as it lives, so a count can never go below zero.
-class Lease {
+class Lease : public Counted<Lease> {
  public:
   ~Lease();
   Lease(const Lease&) = delete;

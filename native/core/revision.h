@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/census.h"
 #include "core/launch.h"
 #include "core/schema.h"
 #include "core/signature.h"
@@ -59,7 +60,7 @@ struct Backend {
 };
 
 /// One version of an op. Shared as const, so a call that holds one is not disturbed by edits.
-struct Revision {
+struct Revision : Counted<Revision> {
   Descriptor descriptor;
   int number = 0;
   Schema schema;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "bridge/arrays.h"
 #include "bridge/attributes.h"
@@ -96,6 +97,9 @@ class Site {
     Call call;
     call.backend = binding.backend;
     call.inputs.counts.assign(binding.counts.begin(), binding.counts.size());
+    // Any more are there only to put nodes in order.
+    count =
+        std::min(count, std::accumulate(binding.counts.begin(), binding.counts.end(), size_t{0}));
     for (const hosts::Array* input = inputs; input != inputs + count; ++input) {
       Tensor& tensor = call.inputs.values.emplace_back();
       tensor.dtype = DType::Intern(input->dtype, input->item_size);
@@ -140,7 +144,7 @@ class Site {
 
 using SitePtr = std::shared_ptr<Site>;
 
-/// Those that a session being made may open. Guarded by the Lock.
+/// Those that a host may open. Guarded by the Lock.
 auto& offered = *new std::map<int64_t, SitePtr>;
 
 void* Open(int64_t number) {

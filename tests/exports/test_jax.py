@@ -127,3 +127,33 @@ def test_what_cannot_work_is_an_error(jax, bench, gain):
     ):
         export(lambda x: x, lambda x: 1 / 0)(x).block_until_ready()
     assert export(lambda x: x)(x).tolist() == [2, 2]
+
+
+def test_attributes_are_told_apart(jax, bench):
+    apply = wb.op(lambda x, *, f, options: f(x) * options["k"], name="apply")
+    apply.infer(lambda x: x)
+    f, options = wb.to_jax(apply), {"k": 2}
+    assert [f(1.0, f=g, options=options) for g in (lambda v: v, lambda v: 3 * v)] == [2, 6]
+    assert f(1.0, f=abs, options=options) == 2
+    options["k"] = 5
+    assert [f(1.0, f=abs, options=each) for each in (options, {"k": 2})] == [5, 2]
+
+
+def test_one_complex_rule_serves_both_frameworks(jax, bench):
+    import torch
+
+    turn = wb.op(lambda z: z * np.complex64(1 + 2j), name="turn")
+    turn.infer(lambda z: z)
+    turn.backward(lambda grad, out, z: grad * np.complex64(1 - 2j))
+    assert jax.grad(lambda x: wb.to_jax(turn)(x * (3 + 4j)).real)(1.0) == -5
+    assert torch.func.grad(lambda x: wb.to_torch(turn)(x * (3 + 4j)).real)(torch.ones(())) == -5
+
+
+def test_an_op_comes_back_from_a_reset_with_another_shape(jax, bench, gain):
+    f, x = jax.jit(wb.to_jax(gain())), np.ones(1, np.float32)
+    f(x).block_until_ready()
+    bench.reset()
+    gain(copies=2)
+    assert f(x).shape == (2,)
+    with pytest.raises(wb.UnsupportedError, match=r"\[gain\] has no second derivative"):
+        jax.grad(lambda x: jax.grad(lambda x: (f(x) ** 2).sum())(x).sum())(x)

@@ -297,3 +297,31 @@ def test_a_missing_framework_names_its_extra(monkeypatch, export, package, extra
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match=rf"pip install .op-workbench\[{extra}\]"):
         getattr(wb, export)(None)
+
+
+def test_calls_of_one_holder_keep_their_order(counter):
+    holder = counter.holder()
+    session = wb.onnx_session(wb.to_onnx(wb.trace(lambda x: [holder(x) for _ in range(3)], X)))
+    session.set_providers(["CPUExecutionProvider"])
+    assert [y[0] for y in run(session, X)] == [1, 2, 3]
+
+
+def test_edits_that_a_model_cannot_follow_are_refused(bench):
+    def define(*outputs):
+        op = wb.op(lambda x: (x - 1, x + 1), name="bounds", outputs=outputs)
+        op.infer(lambda x: (x, x))
+        return op
+
+    session = wb.onnx_session(wb.to_onnx(define("low", "high"), X))
+    define("high", "low")
+    with pytest.raises(wb.ContractError, match="has moved"):
+        run(session, X)
+
+    @wb.op
+    def weigh(x, w: np.ndarray = 2.0):
+        return x * w
+
+    weigh.infer(lambda x, w: x)
+    assert wb.trace(weigh, X)(X).dtype == np.float32
+    with pytest.raises(wb.UnsupportedError, match="default of input 'w'"):
+        wb.to_onnx(weigh, X)

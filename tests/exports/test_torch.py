@@ -144,6 +144,7 @@ def test_attributes_that_a_graph_cannot_hold(torch, bench, way):
     cast = wb.op(lambda x, *, dtype=np.float32, table=None: (x * table).astype(dtype), name="cast")
     cast.infer(lambda x, *, dtype: x.replace(dtype=dtype))
     layer, table = wb.to_torch(cast), np.array([1.0, 2.0])
+    assert way(lambda x: layer(x, dtype=int, table=2**40))(torch.ones(1)).item() == 2**40
     for dtype in (np.float16, np.dtype("float16"), torch.float16):
         y = way(lambda x, dtype=dtype: layer(x, dtype=dtype, table=table))(torch.ones(2))
         assert (y.dtype, y.tolist()) == (torch.float16, [1, 2])
@@ -256,7 +257,7 @@ def test_equal_calls_are_neither_merged_nor_dropped(torch, counter):
 def test_what_cannot_work_is_an_error(torch, gain):
     layer, x = wb.to_torch(gain()), torch.ones(2, requires_grad=True)
     (grad,) = torch.autograd.grad(layer(x).sum(), x, create_graph=True)
-    with pytest.raises(wb.UnsupportedError, match="differentiate again"):
+    with pytest.raises(wb.UnsupportedError, match="no second derivative"):
         grad.sum().backward()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         layer(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
@@ -264,7 +265,7 @@ def test_what_cannot_work_is_an_error(torch, gain):
         layer(torch.ones(2).to_sparse())
     with pytest.raises(wb.UnsupportedError, match=r"torch\.int4"):
         layer(torch.empty(2, dtype=torch.int4))
-    with pytest.raises(wb.CallError, match="Stack them"):
+    with pytest.raises(wb.CallError, match="stack the list"):
         layer([x, x]).sum().backward()
     bare = wb.to_torch(wb.op(lambda x: x + 1, name="bare"))
     with pytest.raises(wb.UnsupportedError, match="no backward rule"):
@@ -316,3 +317,34 @@ def test_a_copy_follows_edits_and_a_pickle_does_not(torch, gain):
     copied, pickled = copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))
     gain(3)
     assert (copied(torch.ones(1)).item(), pickled(torch.ones(1)).item()) == (3, 2)
+
+
+def test_a_gradient_is_of_the_call_as_it_was_made(torch, bench):
+    apply = wb.op(lambda x, w, *, f, table=1: f(x) * w * table, name="apply")
+    apply.backward(lambda grad, out, x, w, *, f: (f(grad) * w, None))
+    layer, x, w = wb.to_torch(apply), torch.ones((), requires_grad=True), np.ones((), np.float32)
+    both = torch.func.grad(
+        lambda x: layer(x, w, f=lambda v: 2 * v) + layer(x, w, f=lambda v: 3 * v)
+    )
+    assert both(x) == 5
+    y = layer(x, w, f=np.positive)
+    w[...] = 7
+    assert torch.autograd.grad(y, x) == (1,)
+    with pytest.raises(wb.CallError, match="given as an attribute"):
+        layer(x, w, f=np.positive, table=torch.ones((), requires_grad=True)).backward()
+
+
+def test_dynamo_never_compiles_a_kernel_when_it_falls_back(torch, bench):
+    seen = []
+    bare = wb.op(lambda x: seen.append(torch.compiler.is_compiling()) or x[x > 0], name="bare")
+    layer = wb.to_torch(bare)
+    assert torch.compile(lambda x: layer(x) + 1, backend="aot_eager")(torch.ones(1)) == 2
+    assert seen == [False]
+
+
+def test_an_op_that_only_a_hook_calls_follows_edits(torch, gain):
+    layer, x = wb.to_torch(gain(2)), torch.ones(1, requires_grad=True)
+    x.register_hook(layer)
+    for factor in (2, 3):
+        gain(factor)
+        assert torch.autograd.grad(x.sum(), x) == (factor,)

@@ -32,8 +32,8 @@ class Lab:
 
         def scrutinized() -> T:
             _native.allocate_arrays_in_core()
-            self.subject.scrutinize()
             try:
+                self.subject.scrutinize()
                 with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                     return experiment(self.subject, *args, **kwargs)
             finally:

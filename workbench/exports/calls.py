@@ -1,13 +1,15 @@
 """A call with its framework's arrays taken out, to be made again on other arrays or on specs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.errors import CallError, UnsupportedError
+from workbench.runtime.digests import digest
 from workbench.runtime.instance import Instance
+from workbench.schema.arrays import copied
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
@@ -22,13 +24,7 @@ class Slot:
         self.index = index
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """The value, or its lists and tuples, with `function` applied to all else."""
-    if isinstance(value, list):
-        return [mapped(function, item) for item in value]
-    if isinstance(value, tuple):
-        return tuple([mapped(function, item) for item in value])
-    return function(value)
+_DATA = Slot, type(None), int, float, complex, str, bytes, np.ndarray, np.generic, np.dtype
 
 
 @dataclass(slots=True)
@@ -49,6 +45,24 @@ class Call:
             return type(value)(map(fill, value)) if type(value) in (list, tuple) else value
 
         return fill(self.args), {name: fill(value) for name, value in self.kwargs.items()}
+
+    def kept(self) -> "Call":
+        """With its own copies of constant arrays and containers, which the caller may reuse."""
+        return Call(copied(self.args), copied(self.kwargs))
+
+    def key(self) -> str:
+        """Equal for equal calls. Objects other than plain data count by identity too."""
+
+        def identities(value: Any) -> list[int]:
+            if type(value) in (list, tuple, dict):
+                items = value.values() if type(value) is dict else value
+                return [each for item in items for each in identities(item)]
+            is_dtype = isinstance(value, type) and issubclass(value, np.generic)
+            return [] if is_dtype or isinstance(value, _DATA) else [id(value)]
+
+        parts = self.args, self.kwargs
+        types = [each.__name__ for each in digest(parts).code]
+        return digest((parts, identities(parts), types)).text
 
     def places(self, instance: Instance, dtypes: Sequence[Any]) -> "Places":
         """Bind it without data."""
@@ -78,16 +92,7 @@ class Call:
             for xs, gs in zip(inputs, found, strict=True)
             for x, g in zip(xs, gs, strict=True)
         }
-        if len(by_input.keys() & map(id, arrays)) < len(arrays) and not _has_array(attributes):
-            raise CallError(
-                f"[{program.name}] got a list of tensors for an input that is one array, so their "
-                "gradients would be lost. Stack them first."
-            )
         return [by_input.get(id(array)) for array in arrays]
-
-
-def _has_array(attributes: Sequence[Any]) -> bool:
-    return any(isinstance(value, np.ndarray) for value in attributes)
 
 
 class Places(NamedTuple):
@@ -102,6 +107,16 @@ class Places(NamedTuple):
         declared = self.instance.program.definition.schema.inputs
         ports = (port for p, port in zip(declared, self.inputs, strict=True) if p.mutated)
         return [each.index for port in ports for each in port if isinstance(each, Slot)]
+
+    def require_inputs(self, wanted: Iterable[bool]) -> None:
+        """The arrays whose gradients are wanted have to be inputs, each by itself."""
+        found = {each.index for port in self.inputs for each in port if isinstance(each, Slot)}
+        if any(needs and index not in found for index, needs in enumerate(wanted)):
+            raise CallError(
+                f"[{self.instance.program.name}] a tensor that requires grad was given as an "
+                "attribute, or in a list for one array, so its gradient would be lost. Make it an "
+                "input, stack the list, or detach it."
+            )
 
     def infer(self, shapes: Sequence[Any], needed_for: str) -> Ports[Spec]:
         """The rule is run afresh, since shapes may be symbolic, and so of no use as a key."""

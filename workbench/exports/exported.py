@@ -2,15 +2,16 @@
 
 import itertools
 import weakref
-from typing import Any, Self
+from inspect import Parameter
+from typing import Any, NoReturn, Self
 
 from workbench import _native
-from workbench.errors import CallError, StaleError
+from workbench.errors import CallError, StaleError, UnsupportedError
 from workbench.runtime.definition import Definition
 from workbench.runtime.digests import digest
 from workbench.runtime.instance import Instance
 from workbench.runtime.lineage import Lineage
-from workbench.runtime.program import Program
+from workbench.runtime.program import Program, uses_self
 from workbench.runtime.snapshot import Snapshot
 from workbench.schema.arrays import describe
 from workbench.schema.schema import Attribute
@@ -73,7 +74,11 @@ def outline(definition: Definition, program: Program | None = None) -> str:
     facts = [
         [(p.name, p.arity, p.mutated, p.default) for p in schema.inputs],
         [(p.name, p.default) for p in schema.attributes if p.name in read],
-        [p.name for p in schema.parameters if not isinstance(p, Attribute) or p.passing < 3],
+        [
+            p.name
+            for p in schema.parameters
+            if not isinstance(p, Attribute) or p.passing < Parameter.KEYWORD_ONLY
+        ],
         repr((schema.outputs, schema.make_tuple is None)),
         ["backward" in definition.capabilities, keeps_state(definition)],
     ]
@@ -84,7 +89,15 @@ def outline(definition: Definition, program: Program | None = None) -> str:
 
 def keeps_state(definition: Definition) -> bool:
     """Whether the order of its calls may matter."""
-    return definition.is_class
+    cls = definition.kernel
+    return definition.is_class and (not hasattr(cls, "execute") or uses_self(cls, "execute"))
+
+
+def refuse_derivative(op: str, which: str) -> NoReturn:
+    raise UnsupportedError(
+        f"[{op}] has no {which}. Its backward rule is NumPy code, which gives first derivatives in "
+        "reverse mode, and cannot be differentiated again."
+    )
 
 
 def token_of(instance: Instance) -> int:

@@ -16,8 +16,14 @@ from jax.experimental.buffer_callback import buffer_callback
 from workbench.errors import CallError, StaleError, UnsupportedError
 from workbench.exports import calls
 from workbench.exports.calls import Call, Slot
-from workbench.exports.exported import Exported, instance_of, keeps_state, outline, token_of
-from workbench.runtime.digests import digest
+from workbench.exports.exported import (
+    Exported,
+    instance_of,
+    keeps_state,
+    outline,
+    refuse_derivative,
+    token_of,
+)
 from workbench.runtime.instance import Instance
 from workbench.runtime.lineage import KEPT_REVISIONS
 from workbench.schema import arrays
@@ -42,9 +48,10 @@ class JaxFunction(Exported):
         calls.refuse_mutation(instance, "JAX")
         #: A token owns nothing, so these keep the revisions that backward passes may ask for.
         self._ran: deque[Instance] = deque(maxlen=KEPT_REVISIONS)
-        self._first = self._announced = self._outline(instance.program)
+        self._first = self._outline(instance.program)
+        self._announced: object = self._first
         self._catalog = self._lineage.handle._catalog
-        self._number = object()
+        self._mark = object()
         notice = weakref.WeakMethod(self._notice)
 
         def wake() -> None:
@@ -56,19 +63,20 @@ class JaxFunction(Exported):
     def _notice(self) -> None:
         """A jitted caller runs no Python of ours, so even a draft has to be announced."""
         current, newest = self._lineage.current, self._catalog.newest(self._lineage)
-        if current is None or newest is None:
+        if current is None:
             self._ran.clear()
-            return
-        # A draft has no digest of its own. Whatever is unlike all others does as well.
-        drafted = newest is not current.definition and self._lineage.entry.pending
-        now: Any = (outline(newest) or object()) if drafted else self._outline(current)
-        if now != self._announced:
-            self._announced = now
-            with _context_lock:
-                others = {pair for pair in _context.get_global() if pair[0] != self._number}
-                _context.set_global(
-                    frozenset(others | {(self._number, now)} - {(self._number, self._first)})
-                )
+        if current and not (self._lineage.entry.pending and newest is not current.definition):
+            self._announce(self._outline(current))
+        elif newest:  # A draft has no digest of its own. Whatever is unlike all others will do.
+            self._announce(outline(newest) or object())
+
+    def _announce(self, now: object) -> None:
+        with _context_lock:
+            if now != self._announced:
+                self._announced = now
+                others = {pair for pair in _context.get_global() if pair[0] is not self._mark}
+                mine = {(self._mark, now)} if now != self._first else set()
+                _context.set_global(frozenset(others | mine))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         instance = self._instance()
@@ -81,11 +89,8 @@ class JaxFunction(Exported):
             return None if value is None else Slot(len(given) - 1)
 
         args, kwargs = schema.map_inputs(take, args, kwargs)
-        call = Call(
-            calls.mapped(self._static, args),
-            {k: calls.mapped(self._static, v) for k, v in kwargs.items()},
-        )
-        site = _Site(self, self._outline(instance.program), digest(call).text, call)
+        call = Call(self._static(args), self._static(kwargs)).kept()
+        site = _Site(self, self._outline(instance.program), call.key(), call)
         return schema.nest_outputs(_jitted(site, *self._as_arrays(given)))
 
     def _static(self, value: Any) -> Any:
@@ -94,7 +99,11 @@ class JaxFunction(Exported):
                 f"[{self.__name__}] an attribute cannot be a traced value. Make it an input, or a "
                 "static argument of the jitted function."
             )
-        return np.array(value) if isinstance(value, jax.Array | np.ndarray) else value
+        if type(value) in (list, tuple):
+            return type(value)(map(self._static, value))
+        if type(value) is dict:
+            return {name: self._static(item) for name, item in value.items()}
+        return np.asarray(value) if isinstance(value, jax.Array) else value
 
     def _as_arrays(self, given: list[Any]) -> list[Any]:
         """A bare number follows the others' dtype, even once `jit` has made an array of it."""
@@ -142,15 +151,16 @@ class _Site:
                 function._ran.append(ran)
             outputs = [output for port in ports for output in port]
             if [(output.shape, output.dtype) for output in outputs] != expected:
+                function._announce(object())  # Something that the infer rule reads has changed.
                 raise StaleError(
                     f"[{function.__name__}] its outputs' shapes or dtypes have changed since JAX "
-                    "compiled this call. Compile it again."
+                    "traced this call. Call it again; compile it again if that was done ahead of time."
                 )
             return [*outputs, np.int32(token_of(ran))]
 
         results = [*(jax.ShapeDtypeStruct(*each) for each in expected), _TOKEN]
-        call = _in_order if keeps_state(instance.program.definition) else _callback
-        *outputs, token = call(run, results, inputs)
+        way = _in_order if keeps_state(instance.program.definition) else _callback
+        *outputs, token = _final(function.__name__, way, run, results, inputs)
         return calls.nested([len(port) for port in specs], outputs), token
 
     def backward(self, inputs: Sequence[Any], outputs: Any, token: Any, upstream: Any) -> list[Any]:
@@ -162,21 +172,32 @@ class _Site:
         wanted = [index for index, x in enumerate(inputs) if is_inexact(x.dtype)]
 
         def run(given: list[Array]) -> list[Any]:
+            # JAX's complex gradients are the conjugates of those that rules take and give.
             (ticket,), xs, ys, gs = calls.nested([1, len(inputs), len(flat), len(floats)], given)
             rest = iter(gs)
             gradients = calls.nested(
-                counts, [next(rest) if is_inexact(y.dtype) else None for y in ys]
+                counts, [_conjugate(next(rest)) if is_inexact(y.dtype) else None for y in ys]
             )
             found = self.call.gradients(
                 instance_of(int(ticket), name), xs, calls.nested(counts, ys), gradients
             )
-            return [np.zeros_like(xs[i]) if found[i] is None else found[i] for i in wanted]
+            return [
+                np.zeros_like(xs[i]) if found[i] is None else _conjugate(found[i]) for i in wanted
+            ]
 
         results = [jax.ShapeDtypeStruct(inputs[i].shape, inputs[i].dtype) for i in wanted]
         found = dict(
-            zip(wanted, _callback(run, results, [token, *inputs, *flat, *floats]), strict=True)
+            zip(
+                wanted,
+                _final(name, _callback, run, results, [token, *inputs, *flat, *floats]),
+                strict=True,
+            )
         )
         return [found.get(index) for index in range(len(inputs))]
+
+
+def _conjugate(array: Any) -> Any:
+    return np.asarray(array.conj()) if array.dtype.kind == "c" else array
 
 
 def _require_possible(op: str, shape: tuple[Any, ...], dtype: Any) -> None:
@@ -192,6 +213,13 @@ def _require_possible(op: str, shape: tuple[Any, ...], dtype: Any) -> None:
 
 
 Run = Callable[[list[Array]], list[Any]]
+
+
+def _final(op: str, way: Any, run: Run, results: list[Any], inputs: Sequence[Any]) -> Any:
+    """A callback whose derivative is refused with the op's name."""
+    call = jax.custom_jvp(lambda *given: way(run, results, given))
+    call.defjvp(lambda *_: refuse_derivative(op, "second derivative"))
+    return call(*inputs)
 
 
 def _callback(run: Run, results: list[Any], inputs: Sequence[Any]) -> Any:

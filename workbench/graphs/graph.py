@@ -14,7 +14,7 @@ from workbench.graphs.showing import drawn, listed
 from workbench.graphs.tracing import Trace
 from workbench.graphs.values import Number, map_leaves, match_leaves
 from workbench.live import text
-from workbench.runtime.locks import Lock
+from workbench.runtime.locks import Lock, uninterrupted
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
 from workbench.schema.spec import Spec
@@ -159,6 +159,7 @@ class Graph(Shown, text.Suggesting):
         self._plan = Plan(trace, bindings)
         return self._plan
 
+    @uninterrupted()
     def _retrace(self, specs: list[Spec]) -> Plan:
         spare = self._plan.trace.holders if self._plan else []
         trace = Trace(self._layout, specs, spare)

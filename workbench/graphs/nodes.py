@@ -18,7 +18,7 @@ from workbench.runtime import listing
 from workbench.runtime.program import Program
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
-from workbench.schema.schema import Arity, Ports
+from workbench.schema.schema import Arity, Ports, Schema
 from workbench.schema.spec import Spec
 
 
@@ -77,6 +77,14 @@ class Node:
         outputs = self._outputs(owner, program, inferred)
         return Binding(native, program, self.backend, inputs, attributes, outputs)
 
+    def defaulted(self, schema: Schema) -> dict[int, Any]:
+        """By position, the defaults of the inputs that the call leaves to them."""
+        found = {
+            i: p for i, p in enumerate(schema.inputs) if p.has_default and p.default is not None
+        }
+        given = schema.signature.bind_partial(*self.args, **self.kwargs).arguments if found else {}
+        return {index: p.default for index, p in found.items() if p.name not in given}
+
     def _bind_inputs(
         self, program: Program
     ) -> tuple[Ports[Any], tuple[Any, ...], Ports[Any] | None]:
@@ -93,6 +101,8 @@ class Node:
         args, kwargs = program.definition.schema.map_inputs(stand_in, self.args, self.kwargs)
         ports, attributes = program.binder.bind(args, kwargs)
         operands: Ports[Any] = [[stand_ins.get(id(a), (a, a))[1] for a in port] for port in ports]
+        for index, default in self.defaulted(program.definition.schema).items():
+            operands[index] = [default] if arrays.is_number(default) else operands[index]
         operands = [
             [Number(program.name, v) if arrays.is_number(v) else v for v in port]
             for port in operands

@@ -16,6 +16,7 @@ from workbench.graphs.nodes import Binding, Node
 from workbench.graphs.scratch import Scratch, root_of
 from workbench.graphs.values import Traced, map_leaves
 from workbench.live.holder import Holder
+from workbench.runtime.locks import interruptibly
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Arity
@@ -53,7 +54,7 @@ class Trace:
         arguments = [map_leaves(lambda _: next(leaves), part) for part in self._layout]
         outer = _native.swap_recorder(self._record)
         try:
-            self.result = map_leaves(self._result, function(*arguments))
+            self.result = map_leaves(self._result, interruptibly(lambda: function(*arguments)))
         finally:
             _native.swap_recorder(outer)
         self._check_constants(v for b in self.bindings for port in b.inputs for v in port)

@@ -25,7 +25,7 @@ from workbench.runtime.cells import notebook
 from workbench.runtime.claims import Changes, combine
 from workbench.runtime.definition import read_definition
 from workbench.runtime.hooks import Hook
-from workbench.runtime.locks import Lock
+from workbench.runtime.locks import Lock, uninterrupted
 
 Path = str | os.PathLike[str]
 Names = Sequence[str]
@@ -230,7 +230,7 @@ class Workbench(text.Suggesting):
             self._reset("its workbench was closed", close=True)
 
     def _reset(self, reason: str, *, close: bool = False) -> None:
-        with self._reset_lock:
+        with self._reset_lock, uninterrupted():
             if self._resetting:
                 raise InUseError("reset cannot be called from a reset hook. Remove that call.")
             self._resetting = True

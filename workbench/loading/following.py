@@ -1,5 +1,6 @@
 """Reloading watched sources unasked, and keeping what happened for the user to be told."""
 
+import functools
 import time
 import weakref
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from workbench.loading.source import Attempt, SourceState
 from workbench.runtime.cells import notebook
 from workbench.runtime.claims import Changes, combine
 from workbench.runtime.lineage import Notice
+from workbench.runtime.locks import interruptibly
 
 if TYPE_CHECKING:
     from workbench.loading.watcher import Watcher
@@ -165,7 +167,8 @@ class Follower:
                 if not attempts:
                     return
                 interrupted = False in [self._build(attempt) for attempt in attempts]
-                if not interrupted and time.monotonic() < deadline and _disk_moves(attempts):
+                patient = not interrupted and time.monotonic() < deadline
+                if patient and interruptibly(functools.partial(_disk_moves, attempts)):
                     continue
                 before = {attempt: attempt.source.error for attempt in attempts}
                 unmoved = [a for a in attempts if a.source.seen.agrees_with(disk)]

@@ -74,8 +74,11 @@ class Loader:
     def attempts(
         self, sources: list[SourceState], disk: Disk, insist: Collection[str] = ()
     ) -> Iterator[list[Attempt]]:
-        """An attempt for each source. Those that are not accepted by the end leave no trace."""
-        with self.lock:
+        """An attempt for each source. Those that are not accepted by the end leave no trace.
+
+        Until then, Ctrl-C reaches only the files that run.
+        """
+        with self.lock, uninterrupted():
             for source in sources:
                 if source in self._building:
                     raise LoadError(
@@ -86,10 +89,9 @@ class Loader:
             try:
                 yield attempts
             finally:
-                with uninterrupted():
-                    for attempt in attempts:
-                        if attempt.source.generation is not attempt.generation:
-                            attempt.abandon()
+                for attempt in attempts:
+                    if attempt.source.generation is not attempt.generation:
+                        attempt.abandon()
 
     def build(self, attempt: Attempt) -> None:
         self._building.append(attempt.source)
@@ -106,10 +108,9 @@ class Loader:
             while conflict := claims.find_conflict(self.catalog, list(good)):
                 good.pop(conflict[0]).error = conflict[1]
             plan = claims.Plan(self.catalog, list(good), "it is no longer defined in {}")
-            with uninterrupted():
-                plan.commit()
-                for attempt in attempts:
-                    self._record(attempt)
+            plan.commit()
+            for attempt in attempts:
+                self._record(attempt)
         return plan.changes, [message for update in good for message in update.load.warnings]
 
     def _record(self, attempt: Attempt) -> None:
@@ -127,7 +128,7 @@ class Loader:
             self.sources = [*self.sources, source]
 
     def unload(self, source: SourceState) -> None:
-        with self.lock, self.catalog.lock:
+        with self.lock, self.catalog.lock, uninterrupted():
             update = Update(source, source.claims, {}, Load(self.catalog))
             plan = claims.Plan(self.catalog, [update], "{} was unloaded")
             plan.commit()

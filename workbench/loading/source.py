@@ -18,6 +18,7 @@ from workbench.runtime.examples import Example
 from workbench.runtime.files import Load, display_path
 from workbench.runtime.hooks import Hook
 from workbench.runtime.lineage import Claim, Notice
+from workbench.runtime.locks import interruptibly
 
 
 class SourceState:
@@ -67,7 +68,7 @@ class Attempt:
         token = files.current_load.set(self.update.load)
         source.building[threading.get_ident()] = new
         try:
-            self._run_files()
+            interruptibly(self._run_files)
         except BaseException as error:
             self.error = self._explain(error)
             if isinstance(error, KeyboardInterrupt):

@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.errors import DefinitionError
 from workbench.runtime.cells import Cell
+from workbench.runtime.locks import interruptibly
 from workbench.runtime.origins import importing_module
 from workbench.schema.arrays import describe
 
@@ -65,7 +66,7 @@ def run(hooks: list[Hook]) -> list[BaseException]:
     failures: list[BaseException] = []
     for hook in hooks:
         try:
-            hook()
+            interruptibly(hook)
         except BaseException as error:
             error.add_note(f"in reset hook {hook!r}; the reset went on")
             failures.append(error)

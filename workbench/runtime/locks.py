@@ -1,54 +1,94 @@
 """Guards against other threads, forks and Ctrl-C."""
 
+import _thread
 import contextlib
 import os
 import signal
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-_LOCKS: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+_LOCKS: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-class Lock:
-    """A re-entrant lock that a forked child does not inherit from another thread."""
+class Lock(_thread.RLock):  # type: ignore[misc]
+    """A re-entrant lock that a forked child does not inherit from another thread.
+
+    Entering and leaving stay in C: Ctrl-C could land in a Python method, and leave it held.
+    """
 
     def __init__(self) -> None:
-        self.inner = threading.RLock()
         _LOCKS.add(self)
-
-    def __enter__(self) -> None:
-        self.inner.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self.inner.release()
 
 
 def _renew_locks() -> None:
     for lock in _LOCKS:
-        if lock.inner.acquire(blocking=False):
-            lock.inner.release()
+        if lock.acquire(blocking=False):
+            lock.release()
         else:
-            lock.inner = threading.RLock()
+            lock._at_fork_reinit()
 
 
 os.register_at_fork(after_in_child=_renew_locks)
 
 
+class _Holding:
+    """A handler for SIGINT that keeps it for the one that it stands in for."""
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        self.handler = handler
+        self.held: tuple[Any, ...] = ()
+
+    def __call__(self, *arguments: Any) -> None:
+        self.held = arguments
+
+    def give_way(self) -> None:
+        signal.signal(signal.SIGINT, self.handler)
+        held, self.held = self.held, ()
+        if held:
+            self.handler(*held)
+
+
+def _handler() -> Any:
+    on_main = threading.current_thread() is threading.main_thread()
+    return signal.getsignal(signal.SIGINT) if on_main else None
+
+
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block ends. It is for bookkeeping, never for users' code."""
-    on_main = threading.current_thread() is threading.main_thread()
-    handler = signal.getsignal(signal.SIGINT) if on_main else None
-    if not callable(handler):
+    """Hold Ctrl-C back until the block ends. A `finally` alone is not safe from it."""
+    handler = _handler()
+    if not callable(handler) or isinstance(handler, _Holding):
         yield
         return
-    held: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *args: held.append(args))
+    holding = _Holding(handler)
+    signal.signal(signal.SIGINT, holding)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
+        if callable(holding.handler):
+            holding.give_way()
+
+
+def interruptibly(function: Callable[[], Any]) -> Any:
+    """Run users' code, or wait, inside `uninterrupted`."""
+    holding = _handler()
+    if not isinstance(holding, _Holding):
+        return function()
+    try:
+        holding.give_way()
+        return function()
+    finally:
+        try:
+            _hold_again(holding)
+        except KeyboardInterrupt:
+            _hold_again(holding)
+            raise
+
+
+def _hold_again(holding: _Holding) -> None:
+    if (handler := signal.getsignal(signal.SIGINT)) is not holding:
+        holding.handler = handler  # type: ignore[assignment]  # The code may have set its own.
+        if callable(handler):
+            signal.signal(signal.SIGINT, holding)

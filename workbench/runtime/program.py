@@ -47,7 +47,7 @@ class Program:
         self.usual_backend = [*self.backends.values(), False].index(False)
         self.infer_reads = infer.reads if infer else range(len(definition.schema.attributes))
         is_method = "infer" in definition.methods and "infer" not in definition.rules
-        self.infer_reads_state = is_method and _uses_self(kernel, "infer")
+        self.infer_reads_state = is_method and uses_self(kernel, "infer")
         self.binder = _native.Binder(definition.schema)
         self.native = _native.Revision(self)
 
@@ -148,7 +148,7 @@ class Program:
         errors.warn(message)
 
 
-def _uses_self(cls: type, name: str) -> bool:
+def uses_self(cls: type, name: str) -> bool:
     method = inspect.getattr_static(cls, name)
     if isinstance(method, staticmethod | classmethod):
         return False

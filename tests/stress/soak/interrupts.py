@@ -1,5 +1,6 @@
 """Ctrl-C at random moments in calls, reloads, builds and checks. Everything works afterwards."""
 
+import gc
 import itertools
 import random
 import signal
@@ -16,7 +17,7 @@ import workbench as wb
 ZERO, versions, rng = np.zeros(1), itertools.count(1), random.Random(0)
 KERNEL = "void kernel(wb::In<float> x, wb::Out<float> y) {{ for (int i = 0; i < x.size; ++i) y[i] = x[i] + {}; }}"
 
-source = wb.load(save_ops(0))
+registry, source = wb.registry, wb.load(save_ops(0))
 up, down = source.up, source.down
 graph, holder = wb.trace(lambda x: down(up(x)), ZERO), down.holder()
 shift, square = wb.op(lambda x: x + 1, name="shift"), wb.op(lambda x: x * x, name="square")
@@ -25,6 +26,10 @@ square.backward(lambda grad, out, x: 2 * x * grad)
 native = wb.op(lambda x: x + 1, name="native")
 native.infer(lambda x: x)
 native.cpp(KERNEL.format(1))
+
+
+other = wb.Workbench()
+other.on_reset(lambda: up(ZERO))
 
 
 def calls():
@@ -40,6 +45,16 @@ def reloads():
 
 def definitions():
     wb.op(lambda x, k=next(versions): x + k, name="defined")(ZERO)  # noqa: B008
+
+
+def traces():
+    with wb.trace(lambda x: down(up(down(x))), ZERO):
+        pass
+
+
+def resets():
+    other.load("ops").up(ZERO)
+    other.reset()
 
 
 def builds():
@@ -61,6 +76,7 @@ def everything_works():
     wb.reload()
     assert (up(ZERO)[0], holder(ZERO)[0], graph(ZERO)[0]) == (2 * version, -2 * version, 0)
     assert wb.op(lambda x: x + version, name="defined")(0) == version
+    assert other.load("ops").up(ZERO)[0] == 2 * version
     assert shift(np.zeros(1, np.float32)).shape == (1,)
 
 
@@ -85,6 +101,8 @@ with ThreadPoolExecutor(1) as pool:
         calls: 1000,
         reloads: 2000,
         definitions: 1000,
+        traces: 1000,
+        resets: 300,
         builds: 100,
         checks: 200,
         native_checks: 20,
@@ -104,7 +122,7 @@ with ThreadPoolExecutor(1) as pool:
                 armed, landed = False, landed + 1
             assert graph(ZERO) == 0, "an edit was half applied"
             assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-            assert wb.registry._catalog.load() is None
+            assert wb.registry is registry and registry._catalog.load() is None and gc.isenabled()
             pool.submit(everything_works).result(timeout=60)
         action()
         print(f"{action.__name__}: {landed} of {scaled(count)} interrupted")

@@ -12,7 +12,7 @@ from _common import memory, require_no_native_objects, save_ops, scaled
 
 import workbench as wb
 
-CALLS, RELOADS, THREADS = scaled(1_000_000), scaled(1000), 8
+CALLS, RELOADS, THREADS = scaled(1_000_000), scaled(1000, least=150), 8
 ZERO = np.zeros(1)
 sys.setswitchinterval(1e-4)  # More places for a race to show.
 
@@ -50,7 +50,7 @@ def soak():
                 if version % 10 == 0:
                     bench.reset()
                     bench.load("ops")
-                if version in (RELOADS // 5, RELOADS):
+                if version in (100, RELOADS):
                     sizes.append(memory())
         finally:
             done.set()
@@ -64,6 +64,6 @@ calls, (early, late) = soak()
 print(
     f"{calls:,} calls, {RELOADS:,} reloads and {RELOADS // 10} resets in {time.monotonic() - began:.0f} s"
 )
-print(f"memory after a fifth: {early / 2**20:.1f} MB; at the end: {late / 2**20:.1f} MB")
+print(f"memory after 100 reloads: {early / 2**20:.1f} MB; at the end: {late / 2**20:.1f} MB")
 assert late - early < 2 * 2**20
 require_no_native_objects()

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
 from workbench import _native
-from workbench.errors import CallError, LoadError, suggest
+from workbench.errors import CallError, ContractError, LoadError, suggest
 from workbench.exports import calls
 from workbench.exports.onnx import dtypes, records
 from workbench.live.holder import Holder
@@ -57,7 +57,8 @@ class Node:
         exported = given.get(records.ATTRIBUTE)
         self._record = records.loads(name, exported.s) if exported else None
         self._attributes = {} if exported else {k: _value(name, v) for k, v in given.items()}
-        self._key = self._record.holder[0] if self._record and self._record.holder else object()
+        #: Equal for nodes that share a holder.
+        self.key = self._record.holder[0] if self._record and self._record.holder else object()
 
     def bind(self) -> Bound:
         """The native site calls this whenever the op may have changed."""
@@ -65,7 +66,13 @@ class Node:
         instance, record = holder.follow(), self._record
         calls.refuse_mutation(instance, "ONNX")
         schema = instance.program.definition.schema
-        counts = self._counts(schema)
+        counts, names = self._counts(schema), [port.name for port in schema.outputs]
+        for index, name in enumerate(record.outputs if record else ()):
+            if name in names and names.index(name) != index:
+                raise ContractError(
+                    f"[{schema.name}] its output {name!r} has moved since the model was exported. "
+                    "Export it again."
+                )
         declared = {attribute.name: attribute for attribute in schema.attributes}
         given = {k: _fitted(declared.get(k), v) for k, v in self._attributes.items()}
         stand_ins = [[np.empty(())] * count for count in counts]
@@ -96,10 +103,10 @@ class Node:
         if not self.op._program().definition.is_class:
             return self.op._route()
         holders = self._shared.holders
-        if self._key not in holders or holders[self._key]._native.closed:
+        if self.key not in holders or holders[self.key]._native.closed:
             arguments = self._record.holder[1] if self._record and self._record.holder else {}
-            holders[self._key] = self.op.holder(**arguments)
-        return holders[self._key]._route()
+            holders[self.key] = self.op.holder(**arguments)
+        return holders[self.key]._route()
 
     def _counts(self, schema: Schema) -> list[int]:
         names = [port.name for port in schema.inputs]

@@ -23,6 +23,8 @@ ATTRIBUTE = "workbench_call"
 class Record(NamedTuple):
     #: How many of the node's inputs belong to each of the op's, by name. An absent one has none.
     inputs: dict[str, int]
+    #: The names of the op's outputs, in the node's order.
+    outputs: list[str]
     #: Only those that were given, so that the others follow the op's defaults.
     attributes: dict[str, Any]
     backend: str | None = None

@@ -1,6 +1,5 @@
 """Making the copy of a model that ONNX Runtime is given, in which our nodes only name sites."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -19,9 +18,8 @@ from workbench.schema.spec import Spec
 _numbers = itertools.count()
 
 
-@contextlib.contextmanager
-def rewritten(model: Any, shared: Shared) -> Iterator[bytes]:
-    """It changes `model`. The sites can be opened until the block ends."""
+def rewritten(model: Any, shared: Shared, offered: list[int]) -> bytes:
+    """It changes `model`, and adds the number of each site to `offered`, to be withdrawn later."""
     if any(node.domain == records.DOMAIN for f in model.functions for node in f.node):
         model = onnx.inliner.inline_local_functions(model)
     versions = {opset.domain: opset.version for opset in model.opset_import}
@@ -32,22 +30,23 @@ def rewritten(model: Any, shared: Shared) -> Iterator[bytes]:
         )
     if records.DOMAIN not in versions:
         model.opset_import.append(helper.make_opsetid(records.DOMAIN, records.VERSION))
-    rewriter = _Rewriter(shared, model, versions.get("", versions.get("ai.onnx", 1)))
-    try:
-        rewriter.visit(model.graph, {})
-        yield model.SerializeToString()
-    finally:
-        for number in rewriter.offered:
-            _native.withdraw_site(number)
+    opset = versions.get("", versions.get("ai.onnx", 1))
+    _Rewriter(shared, model, opset, offered).visit(model.graph, {}, set())
+    return bytes(model.SerializeToString())
 
 
 class _Rewriter:
-    def __init__(self, shared: Shared, model: Any, opset: int) -> None:
+    def __init__(self, shared: Shared, model: Any, opset: int, offered: list[int]) -> None:
         self._shared, self._model, self._opset = shared, model, opset
-        self.offered: list[int] = []
+        self.offered = offered
+        #: By holder, an output of the last node that called it.
+        self._last: dict[object, str] = {}
 
-    def visit(self, graph: Any, outer: dict[str, Any]) -> None:
-        """ONNX Runtime has to be told the dtype of each output of ours, so types are followed."""
+    def visit(self, graph: Any, outer: dict[str, Any], edited: set[str]) -> None:
+        """ONNX Runtime has to be told the dtype of each output of ours, so types are followed.
+
+        `edited` has the values that depend on an op, and gains this graph's.
+        """
         types = dict(outer)
         types |= {
             t.name: helper.make_tensor_type_proto(t.data_type, t.dims) for t in graph.initializer
@@ -55,20 +54,25 @@ class _Rewriter:
         for info in (*graph.input, *graph.value_info, *graph.output):
             if info.type.tensor_type.elem_type:
                 types[info.name] = onnx.TypeProto.FromString(info.type.SerializeToString())
-        edited: set[str] = set()
         for node in graph.node:
-            before = len(self.offered)
+            before = len(edited)
             for attribute in node.attribute:
                 for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                    self.visit(inner, types)
+                    counters = 2 * (node.op_type == "Loop")
+                    if edited:  # What a loop carries may come to depend on any of them.
+                        edited.update(info.name for info in inner.input[counters:])
+                        edited.update(info.name for info in inner.output[counters // 2 :])
+                        edited.update(node.output)
+                    self.visit(inner, types, edited)
             if node.domain == records.DOMAIN:
                 self._replace(graph, node, types)
+                edited.update(node.output)
             elif not types.keys() >= {*node.output}:
                 types = self._standard_types(node, types) | types
-            if len(self.offered) > before or not edited.isdisjoint(node.input):
+            if len(edited) > before or not edited.isdisjoint(node.input):
                 edited.update(node.output)
         # An edit may change these shapes, which ONNX Runtime would fold into the graph.
-        for info in (*graph.value_info, *graph.output):
+        for info in (*graph.input, *graph.value_info, *graph.output):
             if info.name in edited and info.type.HasField("tensor_type"):
                 info.type.tensor_type.ClearField("shape")
 
@@ -112,6 +116,9 @@ class _Rewriter:
         ]
         _native.offer_site(number, node, expected)
         self.offered.append(number)
+        # Only data orders nodes, so one gets a spare input from the last that had its holder.
+        inputs += [self._last[node.key]] if node.key in self._last else []
+        self._last[node.key] = proto.output[0]
         proto.name, proto.op_type, proto.input[:] = (
             proto.name or f"{name}_site_{number}",
             "Call",

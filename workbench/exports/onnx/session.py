@@ -49,6 +49,11 @@ def _read(model: Any) -> Any:
         raise LoadError(f"The ONNX model cannot be read: {error}") from error
 
 
+def _withdraw(numbers: list[int]) -> None:
+    for number in numbers:
+        _native.withdraw_site(number)
+
+
 def _raising_originals(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def run(self: "Session", *args: Any, **kwargs: Any) -> Any:
@@ -73,11 +78,10 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             sess_options.register_custom_ops_library(_library())
             _prepared.add(sess_options)
         self._shared = Shared(current())
-        with rewritten(_read(model), self._shared) as data:
-            super().__init__(
-                data, sess_options, **{"providers": ["CPUExecutionProvider"], **options}
-            )
-        self.disable_fallback()  # That makes the session again, when its sites are gone.
+        offered: list[int] = []
+        weakref.finalize(self, _withdraw, offered)  # `set_providers` opens the sites again.
+        data = rewritten(_read(model), self._shared, offered)
+        super().__init__(data, sess_options, **{"providers": ["CPUExecutionProvider"], **options})
 
     run = _raising_originals(onnxruntime.InferenceSession.run)
     run_with_iobinding = _raising_originals(onnxruntime.InferenceSession.run_with_iobinding)

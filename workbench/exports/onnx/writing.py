@@ -217,6 +217,11 @@ class _Writer:
 
     def _node(self, node: Node, binding: Binding) -> Any:
         schema = binding.program.definition.schema
+        for index in node.defaulted(schema):
+            raise UnsupportedError(
+                f"[{schema.name}] a model cannot follow edits to the default of input "
+                f"{schema.inputs[index].name!r}. Give that input, or make it an attribute."
+            )
         operands = [value for port in binding.inputs for value in port]
         firm = [
             spec.dtype for v in operands if not isinstance(v, Number) and (spec := self._specs[v])
@@ -236,6 +241,7 @@ class _Writer:
                 for p, port in zip(schema.inputs, binding.inputs, strict=True)
                 if port
             },
+            [port.name for port in schema.outputs],
             {
                 a.name: value
                 for a, value in zip(schema.attributes, binding.attributes, strict=True)

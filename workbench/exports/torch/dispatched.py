@@ -16,14 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from workbench.errors import StaleError
+from workbench.errors import StaleError, UnsupportedError
 from workbench.exports import calls
 from workbench.exports.calls import Call
-from workbench.exports.exported import instance_of, keeps_state
+from workbench.exports.exported import instance_of, keeps_state, refuse_derivative
 from workbench.exports.torch import passes
 from workbench.exports.torch.passes import Passes
 from workbench.exports.torch.tensors import numpy_dtype, torch_dtype
-from workbench.runtime.digests import digest
 from workbench.schema.schema import Arity
 
 _library = torch.library.Library("workbench", "FRAGMENT")
@@ -77,8 +76,8 @@ def plan(
 
 
 def _key(function: Any, outline: str, call: Call, mutated: list[int], mark: str) -> str:
-    key = f"{function._number} {outline[:16]} {digest(call).text[:20]}{mark}"
-    _sites[key] = Site(function, outline, call, mutated)
+    key = f"{function._number} {outline[:16]} {call.key()[:20]}{mark}"
+    _sites[key] = Site(function, outline, call.kept(), mutated)
     return key
 
 
@@ -157,6 +156,7 @@ def _backward_op(name: str) -> Any:
     return _define(f"{name}_backward", signature, _real_backward, _fake_backward, has_token=False)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _real(tensors: list[Any], key: str) -> list[Any]:
     function, outline, call, _ = _sites[key]
     if function._outline(function._instance().program) != outline:
@@ -243,6 +243,11 @@ def _looped(op: Any, has_token: bool, info: Any, dims: Any, *arguments: Any) -> 
             return value.new_empty(shape, device="meta")
         return value if dim is None else value.select(dim, index)
 
+    if op._schema.is_mutable and None in (dims[0] or [None] * len(arguments[0])):
+        raise UnsupportedError(
+            f"[{_sites[arguments[-1]].function.__name__}] under vmap, a tensor that it writes to "
+            "has to be batched too."
+        )
     runs = [
         _listed(op(*item(index, list(arguments), dims))) for index in range(info.batch_size or 1)
     ]
@@ -279,6 +284,10 @@ def _gradients(
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
     generate_vmap_rule = True
 
+    @staticmethod
+    def jvp(ctx: Any, *_: Any) -> Any:
+        refuse_derivative(ctx.op, "forward-mode derivative (jvp)")
+
 
 class _Forward(_Opaque):
     @staticmethod
@@ -289,9 +298,12 @@ class _Forward(_Opaque):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         (_, ctx.key, *tensors), (*outputs, token) = inputs, output
-        ctx.counts = _latest.counts
+        ctx.counts, ctx.op = _latest.counts, _sites[ctx.key].function.__name__
         if any(ctx.needs_input_grad):
-            passes.require_backward(_sites[ctx.key].function._instance(), outputs)
+            site = _sites[ctx.key]
+            instance, dtypes = site.function._instance(), [numpy_dtype(t.dtype) for t in tensors]
+            passes.require_backward(instance, outputs)
+            site.call.places(instance, dtypes).require_inputs(ctx.needs_input_grad[2:])
         ctx.save_for_backward(token, *tensors, *outputs)
 
     @staticmethod
@@ -317,4 +329,4 @@ class _Backward(_Opaque):
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> Any:
-        passes.refuse_double_backward(ctx.op)
+        refuse_derivative(ctx.op, "second derivative")

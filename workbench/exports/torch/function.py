@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -25,6 +26,8 @@ _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _SCALARS = {int, float, bool, str, type(None)}
 _SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _JUST_TENSORS = Call(None, {})
+_TRACED = torch.Tensor, torch.SymInt
+_PYTHON_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
 _numbers = itertools.count()
 _functions: "weakref.WeakValueDictionary[int, TorchFunction]" = weakref.WeakValueDictionary()
 _traced_calls = Counter[str]()
@@ -65,6 +68,10 @@ class TorchFunction(Passes):
         if is_dynamo_compiling():
             named = {name: _for_graph(value) for name, value in kwargs.items()}
             return _traced(self._guarded.outline, [_for_graph(value) for value in args], named)
+        if (
+            get_eval_frame_callback()
+        ):  # Dynamo has given up on the caller, and would try the kernel.
+            return _unseen(self, *args, **kwargs)
         call, tensors = _JUST_TENSORS, args
         for value in args:
             if type(value) not in _PLAIN:
@@ -90,7 +97,7 @@ class TorchFunction(Passes):
         program = self._lineage.current
         if not program or self._lineage.entry.pending or "backward" not in program.capabilities:
             passes.require_backward(self._instance(), [])  # Before it can write to anything.
-        ran: list[Any] = [self, call]
+        ran: list[Any] = [self, call if call.args is None else call.kept()]
         outputs = eager.apply(ran, *tensors)  # The history goes on the very tensors of the result.
         return outputs if len(ran) == 2 else ran[2]
 
@@ -131,8 +138,10 @@ def _split(args: Any, kwargs: dict[str, Any]) -> tuple[Call, tuple[Any, ...]]:
         kind = type(value)
         if kind in _SCALARS:
             return value
-        if isinstance(value, list | tuple):
-            return (list if kind is list else tuple)(map(take, value))
+        if kind in (list, tuple):
+            return kind(map(take, value))
+        if isinstance(value, tuple) and any(isinstance(v, _TRACED) for v in value):
+            return tuple(map(take, value))  # An op's named outputs, or a shape.
         if kind in _SYMBOLS:
             return _SYMBOLS[kind](value)
         return numpy_dtype(value) if kind is torch.dtype else value
@@ -143,13 +152,23 @@ def _split(args: Any, kwargs: dict[str, Any]) -> tuple[Call, tuple[Any, ...]]:
 def _for_graph(value: Any) -> Any:
     """A graph can hold PyTorch's dtypes, but not NumPy's."""
     if isinstance(value, type):
-        return getattr(torch, value.__name__)
+        is_numpy = issubclass(value, np.generic)
+        return getattr(torch, value.__name__) if is_numpy else _PYTHON_DTYPES.get(value, value)
     return getattr(torch, value.name) if isinstance(value, np.dtype) else value
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _traced(key: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Dynamo does not look inside, and the next stage of the compiler sees the dispatcher op."""
+    return _unseen(_dispatch_traced, key, args, kwargs)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _unseen(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _dispatch_traced(key: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     function = _functions[int(key.partition(" ")[0])]
     call, tensors = _split(args, kwargs)
     # Equal calls would be merged, and those of an op that draws random numbers must not be.

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from torch._C._functorch import is_legacy_batchedtensor
 
 from workbench.errors import ContractError, StaleError, UnsupportedError
 from workbench.exports import calls
@@ -26,8 +27,10 @@ class Passes(Exported):
     def __init__(self, callee: Any) -> None:
         super().__init__(callee)
         #: The instance that ran last, and whether it writes to its inputs.
-        self._latest: Callable[[], Instance | None] = _nothing
+        self._latest: Callable[[], Instance | None] = lambda: None
         self._mutates = False
+        #: Whether that began outside a backward pass, as an op that only a hook calls does not.
+        self._ran_forward = False
 
     def _forward(self, call: Call, tensors: Sequence[Any]) -> tuple[Instance, Any]:
         """The instance that ran, and its result with tensors for arrays."""
@@ -59,14 +62,12 @@ class Passes(Exported):
         )
 
     def _note_edit(self, instance: Instance) -> None:
-        if self._latest is not _nothing and torch._C._current_graph_task_id() != -1:
-            refuse_recomputation(self.__name__)
+        in_backward = torch._C._current_graph_task_id() != -1
+        recomputing, self._ran_forward = in_backward and self._ran_forward, not in_backward
         self._mutates = bool(instance.program.definition.schema.mutates)
         self._latest = weakref.ref(instance)
-
-
-def _nothing() -> None:
-    pass
+        if recomputing:
+            refuse_recomputation(self.__name__)
 
 
 def flattened(instance: Instance, result: Any) -> tuple[list[int], tuple[Any, ...]]:
@@ -75,6 +76,7 @@ def flattened(instance: Instance, result: Any) -> tuple[list[int], tuple[Any, ..
     return [len(port) for port in ports], tuple(y for port in ports for y in port)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def backward(
     call: Call,
     instance: Instance,
@@ -84,6 +86,11 @@ def backward(
     upstream: Sequence[Any],
 ) -> list[Any]:
     """A gradient or None for each input."""
+    if any(g is not None and is_legacy_batchedtensor(g) for g in upstream):
+        raise UnsupportedError(
+            f"[{instance.program.name}] cannot take batched gradients. Use torch.func.jacrev, or "
+            "leave out vectorize=True."
+        )
     ys = [to_array(output) for output in outputs]
     gs = [
         None if not is_inexact(y.dtype) else np.zeros_like(y) if g is None else to_array(g)
@@ -119,10 +126,4 @@ def refuse_recomputation(op: str) -> NoReturn:
     raise StaleError(
         f"[{op}] was edited between a checkpointed forward pass and its backward pass, which "
         "would compute it again with other code. Run the forward pass again."
-    )
-
-
-def refuse_double_backward(op: str) -> NoReturn:
-    raise UnsupportedError(
-        f"[{op}] its backward rule is NumPy code, which PyTorch cannot differentiate again."
     )

@@ -57,7 +57,7 @@ def run() -> None:
     op, torch_add, tvm_add = wb.op(add), torch_op(), tvm_op()
     op.infer(lambda a, b: a)
     call = "f(a, b, alpha=2.0)"
-    for size, number, rounds, target in [(8, 2000, 200, 1.6), (16 * 2**20, 1, 30, 1.05)]:
+    for size, number, rounds, target in [(8, 2000, 200, 1.4), (16 * 2**20, 1, 30, 1.05)]:
         a, b = np.ones(size, np.float32), np.ones(size, np.float32)
         rivals = {
             "direct call": statement(call, f=add, a=a, b=b),
@@ -68,6 +68,18 @@ def run() -> None:
             ),
         }
         report(f"A call on {size:,} elements", best(rivals, number, rounds), {"workbench": target})
+
+    pairs = [(np.ones(size, np.float32),) * 2 for size in range(4, 12)]
+    for title, loop in {
+        "Eight signatures in turn": "for a, b in pairs: f(a, b, alpha=2.0)",
+        "An attribute that changes on every call": "for alpha in alphas: f(a, b, alpha=alpha)",
+    }.items():
+        names = {"a": pairs[4][0], "b": pairs[4][0], "alphas": np.linspace(0, 1, 2000).tolist()}
+        rivals = {
+            name: statement(loop, f=f, **({"pairs": pairs} if "pairs" in loop else names))
+            for name, f in {"direct call": add, "workbench": op}.items()
+        }
+        report(title, best(rivals, 250 if "pairs" in loop else 1, 200), {"workbench": 2})
 
     imports = {
         "import numpy": "import numpy",

@@ -17,6 +17,7 @@ from hypothesis.extra import numpy as arrays
 import workbench as wb
 
 P = inspect.Parameter
+KINDS = tuple(type(P.KEYWORD_ONLY))
 NAMES = st.sampled_from(["x", "y", "z", "axis", "self", "out", "grad", "é"])
 
 PLAIN = [int, float, bool, str, np.dtype, np.ndarray, None, Any, list, tuple]
@@ -112,7 +113,7 @@ VALUES = st.recursive(
 
 
 @st.composite
-def signatures(draw, annotations=ANNOTATIONS, defaults=VALUES, kinds=tuple(type(P.KEYWORD_ONLY))):
+def signatures(draw, annotations=ANNOTATIONS, defaults=VALUES, kinds=KINDS):
     parameters = []
     names = draw(st.lists(NAMES, unique=True, max_size=4))
     for name, kind in zip(names, sorted(draw(st.sampled_from(kinds)) for _ in names), strict=True):
@@ -163,7 +164,7 @@ USUAL = st.sampled_from(
 )
 
 
-@given(signatures(USUAL, st.none(), tuple(type(P.KEYWORD_ONLY))[:4]), st.data())
+@given(signatures(USUAL, st.none(), KINDS[:4]), st.data())
 def test_binding_any_arguments(signature, data):
     names = list(signature.parameters)
     try:

@@ -82,9 +82,12 @@ def test_the_buttons_of_an_op(bench):
     button(board, "Time").click()
     assert "per call" in words(board)
     with gain.holder():
-        button(board, "Unregister").click()
+        button(board, "Unregister…").click()
+        button(board, "Yes, unregister").click()
         assert "InUseError" in words(board) and "gain" in bench.registry
-    button(board, "Unregister").click()
+    button(board, "Unregister…").click()
+    assert "gain" in bench.registry
+    button(board, "Yes, unregister").click()
     assert not bench.registry and "No ops yet" in words(board)
 
 
@@ -144,13 +147,15 @@ def test_reset_asks_first_and_shows_a_failing_hook(bench):
 
 def test_the_playground_follows_controls_and_edits(bench):
     view = wb.playground(define(bench, 2))
-    (slider,), first = controls(view, "scale"), plot(view)
+    (slider, field), first = controls(view, "scale"), plot(view)
     assert has_colour(first, "388bfd") and not has_colour(first, "e08a1e")
     slider.value = 2
     assert plot(view) != first
     define(bench, 4)
     eventually(view, lambda: has_colour(plot(view), "e08a1e"))
-    assert controls(view, "scale") == (slider,) and slider.value == 2
+    assert controls(view, "scale") == (slider, field) and field.value == 2
+    field.value = 10
+    assert (slider.value, slider.max) == (10, 10)
     slider.value = 3
     assert "in gain" in words(view) and "three is too much" in words(view)
     assert not within(view, widgets.Image)  # The last good plot would pass for this call's.
@@ -199,7 +204,7 @@ def test_controls_are_made_from_the_schema(bench, capsys):
         [1] * 4,
         "bfloat16",
         3,
-        64,
+        3,
         "a",
         (1, 2),
     )
@@ -217,6 +222,7 @@ def test_controls_are_made_from_the_schema(bench, capsys):
         np.array([1j, 2]),
         np.array([True, False]),
         np.arange(10**5),
+        np.eye(300, dtype=bool),
     ],
 )
 def test_any_array_is_plotted(bench, x):

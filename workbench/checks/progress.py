@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Self
 
 from workbench.runtime.cells import notebook
@@ -9,13 +11,16 @@ from workbench.runtime.cells import notebook
 DELAY = 1.5
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
+#: Set by a view, which then gets each stage in words.
+listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+
 
 class Progress:
     def __init__(self, title: str, stages: int) -> None:
         self._title, self._stages, self._done, self._stage = title, stages, 0, ""
         # A thread's output would land in whichever cell is running.
         shown = threading.current_thread() is threading.main_thread()
-        shown &= bool(notebook.running) or not notebook.connect()  # And a button has no cell.
+        shown &= listener.get() is None
         self._due = time.monotonic() + DELAY if shown else float("inf")
         self._bar: Any = None
         self._display: Any = None
@@ -23,6 +28,8 @@ class Progress:
     def begin(self, stage: str) -> None:
         self._done += bool(self._stage)
         self._stage = stage
+        if tell := listener.get():
+            tell(f"{self._title}: {stage} ({self._done + 1} of {self._stages})")
         self.tick()
 
     def tick(self) -> None:

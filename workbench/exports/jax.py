@@ -154,7 +154,7 @@ class _Site:
                 function._announce(object())  # Something that the infer rule reads has changed.
                 raise StaleError(
                     f"[{function.__name__}] its outputs' shapes or dtypes have changed since JAX "
-                    "traced this call. Call it again; compile it again if that was done ahead of time."
+                    "traced this call. Call it again, or compile it again if that was done by hand."
                 )
             return [*outputs, np.int32(token_of(ran))]
 

@@ -21,22 +21,11 @@ class BridgePanel:
         self._sources = parts.Rows(lambda: _Row(loading), 50, empty)
         self._hooks, self._log = widgets.HTML(), widgets.HTML().add_class("wb-log")
 
-        def ask(asking: bool) -> None:
-            parts.reveal(question, asking)
-            parts.reveal(start, not asking)
-
         def reset() -> None:
-            ask(False)
             loading.clear()
             resetting.of(bench.reset, "Resetting…")
 
-        start = parts.row(parts.button("Reset…", "wb.reset(), after asking", lambda: ask(True)))
-        question = parts.row(
-            parts.label("Drop every op, holder and source?", "wb-question"),
-            parts.button("Yes, reset", "wb.reset()", reset, button_style="danger"),
-            parts.button("Cancel", "Keep everything", lambda: ask(False)),
-        )
-        ask(False)
+        ask = parts.Confirmation("Reset", "wb.reset()", "Drop every op, holder and source?", reset)
         reload = parts.button(
             "Reload", "wb.reload()", lambda: loading.of(bench.reload, "Reloading…")
         )
@@ -48,7 +37,7 @@ class BridgePanel:
                     parts.row(reload),
                     loading.widget,
                 ),
-                *(parts.heading("Reset hooks"), self._hooks, start, question, resetting.widget),
+                *(parts.heading("Reset hooks"), self._hooks, ask.widget, resetting.widget),
                 *(parts.heading("Events"), self._log),
             ]
         )

@@ -12,6 +12,7 @@ from workbench.errors import CallError
 from workbench.runtime.listing import spell_value
 from workbench.schema.dtypes import Array, as_dtype, is_inexact
 from workbench.schema.schema import Arity, Attribute, Input
+from workbench.schema.spec import Spec
 from workbench.views import parts
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "bool")
@@ -64,21 +65,37 @@ def for_attribute(
         start = spell_value(value)
         widget = widgets.Text(start, continuous_update=False, disabled="<" in start)
         read = lambda text: value if text == start else _literal(attribute.name, text)  # noqa: E731
-    parts.on_input(widget.add_class("wb-fill"), changed)
+    widget.add_class("wb-fill")
+    shown = [widget, widget := _exact(widget)] if widget.has_trait("readout") else [widget]
+    parts.on_input(widget, changed)
     return Control(
-        parts.row(parts.label(attribute.name, "wb-name"), widget), lambda: read(widget.value)
+        parts.row(parts.label(attribute.name, "wb-name"), *shown), lambda: read(widget.value)
     )
+
+
+def _exact(slider: Any) -> Any:
+    """A field beside a slider. It takes any value, and stretches the slider to it."""
+    field = (widgets.IntText if isinstance(slider.value, int) else widgets.FloatText)(slider.value)
+    slider.readout = False
+
+    def follow(_: object) -> None:
+        with parts.drawing():
+            if not slider.has_trait("base"):
+                slider.min, slider.max = min(slider.min, field.value), max(slider.max, field.value)
+            slider.value = field.value
+
+    field.observe(follow, "value")
+    parts.on_input(slider, lambda: setattr(field, "value", round(slider.value, 12) or slider.value))
+    return field.add_class("wb-short")
 
 
 def _float_slider(value: float) -> Any:
     size = math.floor(math.log10(abs(value))) if value else 0
     if value > 0 and size < -2:
-        return widgets.FloatLogSlider(
-            value=value, min=max(size - 3, -320), max=0, readout_format=".2g"
-        )
+        return widgets.FloatLogSlider(value=value, min=max(size - 3, -320), max=0)
     reach = 1.0 if 0 <= value < 1 else min(4 * max(abs(value), 0.25), 1e308)
     low, step = -reach if value < 0 else 0, 10.0 ** (math.floor(math.log10(reach)) - 2)
-    return widgets.FloatSlider(value, min=low, max=reach, step=step, readout_format=".3g")
+    return widgets.FloatSlider(value, min=low, max=reach, step=step)
 
 
 def _dtypes(dtype: np.dtype[Any]) -> Any:
@@ -94,12 +111,16 @@ def _literal(name: str, text: str) -> Any:
         ) from None
 
 
-def for_input(port: Input, example: list[Array] | None, changed: Callable[[], None]) -> Control:
-    """It reads as the port's list of arrays."""
+def for_input(
+    port: Input, example: list[Array] | None, beside: Spec, changed: Callable[[], None]
+) -> Control:
+    """It reads as the port's list of arrays. `beside` is for one that has no example."""
     absent = port.arity is Arity.OPTIONAL and not example
-    starts: list[Array | None] = [*example] if example else [None]
+    starts: list[Array | None] = (
+        [*example] if example else [None] * (1 + (port.arity is Arity.DYNAMIC))
+    )
     rows = [
-        _Array(port.label(i), start, port.arity is Arity.OPTIONAL, absent, changed)
+        _Array(port.label(i), start, beside, port.arity is Arity.OPTIONAL, absent, changed)
         for i, start in enumerate(starts[:8])
     ]
     children = [each.widget for each in rows]
@@ -122,20 +143,21 @@ class _Array:
         self,
         name: str,
         example: Array | None,
+        beside: Spec,
         optional: bool,
         absent: bool,
         changed: Callable[[], None],
     ) -> None:
         self._name, self._example = name, example
-        shape = (64,) if example is None else example.shape
+        like = beside if example is None else example
         fills = ["example"] * (example is not None) + [*_FILLS] + ["absent"] * optional
         self._shape = widgets.Text(
-            ", ".join(map(str, shape)),
+            ", ".join(map(str, like.shape)),
             placeholder="scalar",
             continuous_update=False,
             tooltip="shape",
         )
-        self._dtype = _dtypes(np.dtype(np.float32) if example is None else example.dtype)
+        self._dtype = _dtypes(like.dtype)
         self._fill = widgets.Dropdown(options=fills, value="absent" if absent else fills[0])
         fields = (
             self._shape.add_class("wb-fill"),

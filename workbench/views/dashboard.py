@@ -45,6 +45,9 @@ class Dashboard(live.View):
         registry = self._bench.registry._card()
         return registry._replace(kind="dashboard")
 
+    def _forget(self) -> None:
+        self._playground.forget()
+
     def _draw(self, *, idle: bool) -> None:
         bench = self._bench
         with self._lock:

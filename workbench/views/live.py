@@ -37,6 +37,10 @@ class View(widgets.VBox):  # type: ignore[misc]
         """Unless `idle`, a cell is running, and it must neither use an op nor run one."""
         raise NotImplementedError
 
+    def _forget(self) -> None:
+        """Have the next drawing run the op, even if nothing seems to have changed."""
+        raise NotImplementedError
+
     def _poll(self) -> None:
         """Draw what changes without an event."""
 
@@ -80,7 +84,11 @@ _thread: threading.Thread | None = None
 
 
 def open_view(subject: object) -> View | None:
-    return _views.get(subject)
+    """The one that is open, drawn afresh as a new one would be."""
+    if view := _views.get(subject):
+        view._forget()
+        view._draw(idle=True)
+    return view
 
 
 def _follow_all() -> None:

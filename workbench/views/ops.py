@@ -32,11 +32,13 @@ class OpsPanel:
         self._outcome = parts.Outcome(redraw)
         self._empty = parts.label("", "wb-remark")
 
-        def button(text: str, tooltip: str, action: Callable[[Op], object]) -> widgets.Button:
-            def act() -> object:
-                return action(bench.registry[str(self.chosen)])
+        def act(action: Callable[[Op], object]) -> None:
+            # On the op that is shown, which the list runs ahead of while a cell is running.
+            if shown := self._shown:
+                self._outcome.of(lambda: action(bench.registry[shown.name]), "Working…")
 
-            return parts.button(text, tooltip, lambda: self._outcome.of(act, "Working…"))
+        def button(text: str, tooltip: str, action: Callable[[Op], object]) -> widgets.Button:
+            return parts.button(text, tooltip, lambda: act(action))
 
         def roll_back(op: Op) -> None:
             op.rollback(self._earlier.value)
@@ -52,14 +54,16 @@ class OpsPanel:
                 self._diff,
             ]
         )
+        self._unregister = parts.Confirmation(
+            "Unregister",
+            "wb.registry.unregister(name)",
+            "Drop it, with all its revisions?",
+            lambda: act(lambda op: bench.registry.unregister(op.name)),
+        )
         actions = parts.row(
             button("Check", "wb.check(op)", check),
             button("Time", "wb.timeit(op)", timeit),
-            button(
-                "Unregister",
-                "wb.registry.unregister(name)",
-                lambda op: bench.registry.unregister(op.name),
-            ),
+            self._unregister.widget,
         )
         self._about = widgets.VBox([self._card, actions])
         self._code = widgets.VBox([self._history, parts.heading("Source"), self._source])
@@ -80,9 +84,9 @@ class OpsPanel:
             if program := lineage.current:
                 state = ", ".join(summaries.state(lineage, program))
                 if wanted in f"{name} {state}".lower():
-                    options.append((f"{name} · {state}", name))
+                    options.append((f"{_shortened(name)} · {state}", name))
         parts.offer(self._list, options, self.chosen)
-        self.chosen = self._list.value
+        self.chosen = self._list.value or (self.chosen if self.chosen in names else None)
         nothing = (
             "No op matches."
             if names
@@ -94,6 +98,7 @@ class OpsPanel:
         program = op._program() if op else None
         if changed := program is not self._shown:
             self._outcome.clear()  # It was about other code.
+            self._unregister.ask(False)
         self._shown = program
         for part in (self._about, self._code):
             parts.reveal(part, op)
@@ -112,3 +117,8 @@ class OpsPanel:
             self._compared = compared
             diff, problems = parts.attempt(lambda: op.diff(self._earlier.value))
             parts.show(self._diff, diff._card().body if diff else problems)
+
+
+def _shortened(name: str) -> str:
+    """Long names often differ only at the end."""
+    return name if len(name) <= 22 else f"{name[:10]}…{name[-11:]}"

@@ -12,7 +12,9 @@ import ipywidgets as widgets
 
 from workbench.cards import html
 from workbench.cards.model import Code, Problem, Shown, Stack, Value
+from workbench.checks import progress
 from workbench.loading.quiet import diverted_output
+from workbench.runtime.listing import is_cell
 
 STYLE = f"<style>{resources.files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -91,6 +93,8 @@ def explain(error: BaseException) -> Problem:
     link: traceback.TracebackException | None = told
     while link:
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PACKAGE)]
+        for frame in link.stack:
+            frame.filename = "a cell" if frame.line and is_cell(frame.filename) else frame.filename
         link = link.__cause__ or link.__context__
     return Problem("".join(told.format()).strip())
 
@@ -119,10 +123,37 @@ class Outcome:
     def of(self, action: Callable[[], object], meanwhile: str = "") -> None:
         self.clear()
         show(self._result, meanwhile)
+        token = progress.listener.set(lambda words: show(self._result, f"{words}…"))
         result, remarks = attempt(action)
+        progress.listener.reset(token)
         self._redraw()
         show(self._result, result if isinstance(result, Shown) else "")
         show(self._remarks, remarks)
+
+
+class Confirmation:
+    """A button for what cannot be undone, which asks first."""
+
+    def __init__(
+        self, verb: str, tooltip: str, question: str, action: Callable[[], object]
+    ) -> None:
+        def confirm() -> None:
+            if self._question.layout.display is None:  # The second click of a double one is not.
+                self.ask(False)
+                action()
+
+        self._start = button(f"{verb}…", tooltip, lambda: self.ask(True))
+        self._question = row(
+            label(question, "wb-question"),
+            button(f"Yes, {verb.lower()}", tooltip, confirm, button_style="danger"),
+            button("Cancel", "Leave it as it is", lambda: self.ask(False)),
+        )
+        self.widget = row(self._start, self._question)
+        self.ask(False)
+
+    def ask(self, asking: bool) -> None:
+        reveal(self._question, asking)
+        reveal(self._start, not asking)
 
 
 class Rows:

@@ -16,6 +16,7 @@ from workbench.runtime.program import Program
 from workbench.schema.arrays import copied, describe
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Ports
+from workbench.schema.spec import Spec
 from workbench.views import controls, live, parts, plots
 
 # Past this many elements, a slider reports only when it is let go.
@@ -43,6 +44,9 @@ class Playground(live.View):
     def _card(self) -> Card:
         return self._op._card()._replace(kind="playground of")
 
+    def _forget(self) -> None:
+        self._panel.forget()
+
     def _draw(self, *, idle: bool) -> None:
         if idle:
             self._panel.draw(self._op)
@@ -58,12 +62,16 @@ class PlaygroundPanel:
         self._controls: dict[object, controls.Control] = {}
         self._headings = parts.heading("Inputs"), parts.heading("Attributes")
         self._form = widgets.VBox(self._headings)
-        side = widgets.VBox([*above_controls, self._form]).add_class("wb-controls")
+        again = parts.row(parts.button("Run again", "After changing data that it reads", self._run))
+        side = widgets.VBox([*above_controls, self._form, again]).add_class("wb-controls")
         self._plot = widgets.Image(format="png", width=plots.WIDTH).add_class("wb-plot")
         self._remarks = widgets.HTML()
         parts.reveal(self._plot, False)
         results = widgets.VBox([self._remarks, self._plot]).add_class("wb-main")
         self.widget = widgets.HBox([side, results]).add_class("wb-split")
+
+    def forget(self) -> None:
+        self._drawn = ()
 
     def draw(self, op: Op | None) -> None:
         """Run the op, unless neither it nor its examples have changed."""
@@ -86,11 +94,12 @@ class PlaygroundPanel:
             with contextlib.suppress(CallError):  # It may be from an older signature.
                 (inputs, values), origin = program.binder.bind(*example.arguments()), example.digest
                 break
-        rank = next((port[0].ndim for port in inputs if port), 1)
+        first = next((port[0] for port in inputs if port), np.empty(64, np.float32))
+        rank, beside = first.ndim, Spec(first.shape[-1:], first.dtype)  # It broadcasts with that.
         made, old = {}, self._controls
         for port, arrays in zip(schema.inputs, inputs, strict=True):
             key: object = program.name, port.name, port.arity, origin
-            made[key] = old.get(key) or controls.for_input(port, arrays, self._run)
+            made[key] = old.get(key) or controls.for_input(port, arrays, beside, self._run)
         for a, value in zip(schema.attributes, values, strict=True):
             key = program.name, a.name, a.type.text, digest(value).text, rank
             made[key] = old.get(key) or controls.for_attribute(a, value, rank, self._run)

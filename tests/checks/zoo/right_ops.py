@@ -492,3 +492,21 @@ void kernel(wb::Block block, wb::In<float> table, wb::In<int64_t> ids, wb::Out<f
   for (int64_t i = block.index; i < ids.size; i += block.count)
     for (int64_t j = 0; j < n; ++j) y[i * n + j] = table[ids[i] * n + j];
 }""")
+
+
+@op(
+    normal(6, 2),
+    np.array([0, 0, 1, 2, 2, 2]),
+    n=3,
+    infer=None,
+    reference=lambda x, ids, n: np.array([x[ids == k].sum(0) for k in range(n)]),
+)
+def sums_sorted_labels(x, ids, *, n: int):
+    out = np.zeros((n, x.shape[1]))
+    np.add.at(out, ids, x)
+    return out.astype(x.dtype)
+
+
+@op(normal(3, 2), infer=None, reference=lambda x: np.array([2 * row for row in x]))
+def has_a_reference_of_loops(x):
+    return 2 * x

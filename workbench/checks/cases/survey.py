@@ -46,6 +46,8 @@ LADDER: tuple[int, ...] = (
 LADDER += (255, 256, 257, 511, 513, 1000, 1024, 1025, 2049, 4096, 4099)
 _SMALL = (3, 5, 4, 6, 7, 2, 8, 12, 16)
 _MOST_ELEMENTS = 30_000
+# An example with more is checked as it is, and varied only at smaller sizes.
+_HUGE = 2**20
 _MIXTURES = 30
 
 
@@ -121,7 +123,7 @@ class _Explorer:
 
     def explore(self) -> None:
         family = self.family
-        for layout in LAYOUTS:
+        for layout in LAYOUTS if family.elements(family.sizes) <= _HUGE else ():
             self.add(family.original, layout=layout)
         base = self._find_ties()
         small = self._small(base)
@@ -208,7 +210,7 @@ class _Explorer:
 
     def _vary_sizes(self, small: Recipe) -> None:
         family = self.family
-        most = max(_MOST_ELEMENTS, family.elements(family.sizes))
+        most = max(_MOST_ELEMENTS, min(_HUGE, family.elements(family.sizes)))
         for index, tie in enumerate(family.ties):
             given, workable, longest = tie.size(family.sizes), [], small
             floor = given if self._indexes_by_position(small, tie, given) else 0

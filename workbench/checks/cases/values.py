@@ -205,7 +205,8 @@ class Integers:
         structure = "sorted" * is_sorted
         if array.ndim == 1 and array.size > 1 and values == list(range(array.size)):
             structure = "permutation" if array.size in sizes.values() else structure
-        if is_sorted and least == 0 and 0 in bounds.values() and structure != "permutation":
+        labels = len(values) < array.size and array.size in sizes.values()  # One for each row.
+        if structure == "sorted" and least == 0 and 0 in bounds.values() and not labels:
             structure, bounds = "offsets", {key: 0 for key, gap in bounds.items() if not gap}
         if not bounds:
             markers, least = [], values[0]

@@ -41,6 +41,8 @@ class Comparison:
         spread: Results | None = None
         for label, got in actual.items():
             want = expected[label]
+            if not (got.size or want.size or self.case.given):
+                continue  # A reference made of loops loses the shape of an empty result.
             if got.shape != want.shape:
                 shapes = f"{got.shape} {ours}, but {want.shape} {theirs}"
                 return Verdict("failed", f"{label} has shape {shapes}")

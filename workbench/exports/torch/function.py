@@ -138,8 +138,8 @@ def _split(args: Any, kwargs: dict[str, Any]) -> tuple[Call, tuple[Any, ...]]:
         kind = type(value)
         if kind in _SCALARS:
             return value
-        if kind in (list, tuple):
-            return kind(map(take, value))
+        if isinstance(value, list) or kind is tuple:  # A graph has lists of a type of its own.
+            return (tuple if kind is tuple else list)(map(take, value))
         if isinstance(value, tuple) and any(isinstance(v, _TRACED) for v in value):
             return tuple(map(take, value))  # An op's named outputs, or a shape.
         if kind in _SYMBOLS:

@@ -17,6 +17,10 @@ elseif(SKBUILD)
   # A call crosses several small functions of the core and the bridge.
   include(CheckIPOSupported)
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    add_compile_options(--param=max-inline-insns-auto=120 --param=max-inline-insns-single=400
+                        --param=inline-unit-growth=150 --param=large-function-growth=400)
+  endif()
 endif()
 
 # The core is given no path to Python's headers.

@@ -13,7 +13,7 @@ ORT_HEADERS := $(VENV)/onnxruntime/include/onnxruntime/core/session
 PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
 export PATH := $(BIN):$(PATH)
 
-.PHONY: lab test test-all test-native test-bridge soak lint format notebooks screenshot bench clean
+.PHONY: lab test test-all test-native test-bridge test-oldest soak lint format notebooks screenshot bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
@@ -27,6 +27,10 @@ test-all: test $(VENV)/.group-frameworks $(VENV)/onnxruntime
 	$(MAKE) test-native SANITIZE=thread
 	$(MAKE) test-bridge
 	$(BIN)/pytest --nbval -m heavy
+
+# In an environment of its own, on the least versions that pyproject.toml admits.
+test-oldest:
+	$(MAKE) VENV=$(BUILD)/oldest $(addprefix $(BUILD)/oldest/,.installed .group-test .group-oldest) test
 
 # A second environment sees the first one's packages, with its own build of ours in front.
 SANITIZED := $(abspath $(BUILD))/sanitized

@@ -13,6 +13,7 @@ dependencies:
   - cloudpickle>=3.0
   - watchfiles>=1.0
   - ipywidgets>=8.1
+  - ipython>=8.18
   - matplotlib-base>=3.9
   - pygments>=2.17
   - tqdm>=4.66

@@ -40,6 +40,9 @@ def test_an_installed_copy_runs_the_readme(request, tmp_path, origin):
     python = request.getfixturevalue(origin)
     for page in ("README.md", "docs/cpp.md"):
         subprocess.run([python, "-c", examples(ROOT / page)], check=True, cwd=tmp_path)
+    copy = "from workbench.frontends.lab import *; copy_notebooks(Path())"
+    subprocess.run([python, "-c", copy], check=True, cwd=tmp_path)
+    assert (tmp_path / "tour.ipynb").exists()
     (package,) = python.parent.parent.glob("lib/*/site-packages/workbench")
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
     assert not (package.parent / "ge").exists()

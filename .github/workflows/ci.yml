@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 30
     strategy:
       matrix:
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -23,3 +23,5 @@ jobs:
           cache: pip
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+      - run: make test-oldest
+        if: matrix.python == '3.11'

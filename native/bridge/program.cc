@@ -25,6 +25,11 @@ struct Context {
   template <class Function>
   auto Run(Function function) const {
     const Gil gil;
+    return Annotating(function);
+  }
+
+  template <class Function>
+  auto Annotating(Function function) const {
     try {
       return function();
     } catch (const PythonError& error) {
@@ -100,7 +105,8 @@ Callbacks MakeCallbacks(const Context* c) {
         [&] { CallMethod(Object(state), "compile", Specs(call.inputs), AttributeValues(call)); });
   };
   callbacks.execute = [c](const Ref& state, const Call& call, Ports<Tensor>& outputs) {
-    c->Run([&] { Execute(*c, state, call, outputs); });
+    // Whoever made NumPy arrays of the inputs has the GIL.
+    c->Annotating([&] { Execute(*c, state, call, outputs); });
   };
   callbacks.backward = [c](const auto&... args) {
     return c->Run([&] { return Backward(args...); });

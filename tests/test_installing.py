@@ -1,7 +1,10 @@
 """The package works away from its checkout, and the manual's examples run."""
 
+import json
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,8 +13,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def examples(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+def examples(page, language="python"):
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
 @pytest.mark.parametrize(
@@ -28,8 +31,37 @@ def test_the_examples_of_a_page_run(python, page):
     python(examples(page))
 
 
+@pytest.mark.parametrize("name", ["ci.md", "embedding.md"])
+def test_the_commands_of_a_page_run(name, save, tmp_path):
+    import nbformat
+
+    page = ROOT / "docs" / name
+    save(softsign="@wb.op\ndef softsign(x): return x / (1 + abs(x))\nsoftsign.example(np.ones(3))")
+    nbformat.write(nbformat.v4.new_notebook(), tmp_path / "analysis.ipynb")
+    (tmp_path / "test_page.py").write_text(f"import workbench as wb\n{examples(page)}")
+    script = examples(page, "sh") + "pytest test_page.py" * bool(examples(page))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(
+        ["bash", "-ec", script], check=True, cwd=tmp_path, env=os.environ | {"PATH": path}
+    )
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)(#:]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_a_stored_notebook_has_no_widget_state(path):
+    assert "widgets" not in json.loads(path.read_text())["metadata"]
+    assert "vnd.jupyter.widget" not in path.read_text()
+
+
 def test_importing_loads_nothing_heavy_but_numpy(python):
-    heavy = "ml_dtypes cloudpickle watchfiles ipywidgets IPython logging subprocess"
+    heavy = (
+        "ml_dtypes cloudpickle watchfiles ipywidgets matplotlib pygments IPython logging subprocess"
+    )
     program = "import sys\nwb.op(lambda x: x, name='f')(1)\nprint(*(name for name in sys.argv[1:] if name in sys.modules))"
     assert python(program, *heavy.split()) == ""
 

@@ -1,0 +1,65 @@
+"""Programs are written against these names and signatures, so lines are only ever added."""
+
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+import workbench as wb
+from workbench.frontends import cli
+
+HERE = Path(__file__).parent
+DIALECTS = ("oneflow", "paddle", "ge.custom_op", "ge.runtime", "ge.graph")
+
+
+def spell(function):
+    signature = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def members(cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("workbench")]
+    names = {
+        name for base in ours for name in (*vars(base), *getattr(base, "__dataclass_fields__", ()))
+    }
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+def lines_of(prefix, module):
+    for name in sorted(module.__all__):
+        value, label = getattr(module, name), f"{prefix}.{name}"
+        if isinstance(value, type) and issubclass(value, Exception):
+            yield f"{label}: {', '.join(base.__name__ for base in value.__bases__)}"
+        elif isinstance(value, type):
+            yield label + (spell(value) if name in ("Spec", "Workbench") else "")
+            for member in members(value):
+                found = getattr(value, member, None)
+                yield f"{label}.{member}" + (spell(found) if inspect.isfunction(found) else "")
+        else:
+            yield label + (spell(value) if inspect.isfunction(value) else "")
+
+
+def public_api():
+    yield from lines_of("wb", wb)
+    for name in DIALECTS:
+        yield from lines_of(name, importlib.import_module(f"workbench.dialects.{name}"))
+    for name, command in cli._parser()._subparsers._group_actions[0].choices.items():
+        words = (
+            each.option_strings[-1] if each.option_strings else each.metavar
+            for each in command._actions
+        )
+        yield f"workbench {name} {' '.join(words)}"
+
+
+def test_the_public_api_is_what_was_pinned():
+    assert list(public_api()) == (HERE / "public_api.txt").read_text().splitlines()
+
+
+def test_the_reference_and_the_docstrings_cover_it():
+    reference = (HERE.parent / "docs/api.md").read_text()
+    for name in wb.__all__:
+        value = getattr(wb, name)
+        assert f"`wb.{name}" in reference and value.__doc__, name
+        for member in members(value) if isinstance(value, type) else ():
+            assert re.search(rf"`(wb\.)?{member}\b", reference), f"{name}.{member}"

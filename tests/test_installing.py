@@ -48,7 +48,8 @@ def test_the_commands_of_a_page_run(name, save, tmp_path):
 
 def test_every_link_in_the_manual_leads_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)(#:]+)[)#]", page.read_text()):
+        prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", prose):
             assert (page.parent / target).exists(), (page.name, target)
 
 

@@ -64,7 +64,8 @@ std::unique_ptr<Lease> Registry::Acquire(const Descriptor& wanted, const std::st
   const std::shared_ptr<Entry>& entry = EntryFor(lock, wanted.op);
   const Descriptor& found = entry->Current(lock)->descriptor;
   if (found.key != wanted.key) {
-    Fail(Fault::kStale, wanted.op, "is now ", found.key, ", not ", wanted.key, ".");
+    Fail(Fault::kStale, wanted.op, "is now ", found.key, ", not ", wanted.key,
+         ". Look the op up again.");
   }
   if (const uint32_t missing = wanted.capabilities & ~found.capabilities) {
     Fail(Fault::kUnsupported, wanted.op, "has no ", Join(CapabilityNames(missing)), ".");

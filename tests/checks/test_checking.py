@@ -317,3 +317,22 @@ def test_progress_in_a_notebook_is_nothing_that_nbval_compares(kernel):
         ("display_data", "application/vnd.jupyter.widget-view+json"),
         ("update_display_data",),
     ]
+
+
+def test_a_crashing_op_is_found_inside_a_container(bench):
+    table = {"f": wb.op(lambda x: np.asarray(ctypes.string_at(0)), name="crashes")}
+    caller = wb.op(lambda x: table["f"](x), name="caller")
+    assert "memory" in wb.check(caller, [np.ones(2)]).failed
+
+
+def test_timeit_borrows_a_holders_arguments(bench):
+    @wb.op
+    class scaled:
+        def __init__(self, k):
+            self.k = k
+
+        def execute(self, x):
+            return self.k * x
+
+    with scaled.holder(k=2):
+        assert wb.timeit(scaled, [np.ones(2)])[0].seconds > 0

@@ -133,3 +133,12 @@ def test_nothing_prints_an_address_or_a_folder(bench, save, folder):
     printed = "\n".join(map(repr, shown))
     assert not re.search(r"0x[0-9a-f]{4}", printed) and folder.parent.name not in printed
     assert printed.count("a.py:2: SyntaxError") == 3 and "failed reload" in repr(bench.registry)
+
+
+def test_a_closed_workbench_keeps_nothing_and_watches_nothing(save):
+    with wb.Workbench() as bench:
+        source = bench.load(save(a="pass"))
+        bench.on_reset(lambda: bench.op(lambda x: x, name="late")(1), when="after")
+    assert not bench.registry
+    with pytest.raises(wb.StaleError, match="closed"):
+        source.watched = True

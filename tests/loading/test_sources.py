@@ -252,3 +252,17 @@ def test_importlib_reload_is_a_redefinition(bench, folder, monkeypatch):
             assert op(X) == 2
     finally:
         del sys.modules["plain_ops"]
+
+
+def test_a_path_that_is_missing_leaves_sys_path_alone(bench, save, folder):
+    sys.path.append(str(folder))
+    before = list(sys.path)
+    bench.load(save(a="pass") / "a.py")
+    save(a=None)
+    try:
+        for attempt in (lambda: bench.load(folder / "typo.py"), bench.reload):
+            with pytest.raises(wb.LoadError):
+                attempt()
+            assert sys.path == before
+    finally:
+        sys.path[:] = before[:-1]

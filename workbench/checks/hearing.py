@@ -7,8 +7,9 @@ from workbench.checks.case import Case
 from workbench.checks.cases.family import Recipe
 from workbench.checks.cases.shrinking import shrink
 from workbench.checks.cases.survey import Trial, attempt
-from workbench.checks.judges import JUDGES
+from workbench.checks.judges import JUDGES, causes
 from workbench.checks.judges.determinism import is_repeatable
+from workbench.checks.judges.gradient import KINK
 from workbench.checks.judges.verdict import SKIPPED, Verdict
 from workbench.checks.lab import Crash, Hang, Lab
 from workbench.checks.report import Finding
@@ -42,7 +43,7 @@ def hear(lab: Lab, name: str, trials: list[Trial], tick: Callable[[], None]) -> 
         return Finding("passed", " ".join(map(_sentence, said)))
     if not any(trial.admission.runs for trial in trials):
         return Finding("skipped", "The example does not run.")
-    if any("kink" in remark for remark in remarks):
+    if KINK.message in remarks:
         return Finding("inconclusive", "Every case is at a kink, or too rough to differentiate.")
     return Finding("skipped", _sentence(next(iter(remarks), judge.idle)))
 
@@ -103,7 +104,7 @@ def _conclude(
         return True
 
     shrink(trial, fails)
-    cause = "" if "Likely cause" in verdict.message else cause
+    cause = "" if causes.likely("") in verdict.message else cause
     gap = "\n" if "The rule is at" in verdict.message else " "  # That ends in a line of code.
     message = gap.join(map(_sentence, filter(None, (verdict.message, cause))))
     return Finding("failed", message, smallest.case(), picture or verdict.picture)

@@ -13,6 +13,7 @@ from workbench import _native
 from workbench.checks.case import Case, labelled
 from workbench.errors import BuildError, CallError, ContractError, KernelError, StaleError
 from workbench.live.op import Op
+from workbench.live.revision import Revision
 from workbench.runtime.bytecode import nested_code
 from workbench.runtime.instance import Instance
 from workbench.runtime.program import Program
@@ -110,22 +111,29 @@ class Subject:
         return sorted(self.program.backends, key=lambda name: name != "python")
 
     @cached_property
+    def _programs(self) -> list[Program]:
+        """Its own, and those of the ops that it can call."""
+        found = [self.program]
+        for program in found:  # It grows as ops turn up.
+            for each in program.source.snapshot.opaque():
+                if isinstance(each, Revision):
+                    found += [each._program] * (each._program not in found)
+                elif isinstance(each, _native.Callable):
+                    with contextlib.suppress(StaleError):
+                        callee = cast(Op, each)._lineage.handle._program()
+                        found += [callee] * (callee not in found)
+        return found
+
+    @cached_property
     def names(self) -> set[str]:
-        """The globals and attributes that its code mentions."""
-        states = self.program.source.snapshot.functions.values()
+        """The globals and attributes that all that code mentions."""
+        states = (s for p in self._programs for s in p.source.snapshot.functions.values())
         return {n for s in states if s.users for c in nested_code(s.code) for n in c.co_names}
 
     @cached_property
     def is_native(self) -> bool:
-        """Whether it has a kernel that is given addresses, or calls an op that has."""
-        found = [self.program]
-        for program in found:  # It grows as ops turn up.
-            for binding in program.source.snapshot.bindings():
-                if isinstance(binding.value, _native.Callable):
-                    with contextlib.suppress(StaleError):
-                        callee = cast(Op, binding.value)._lineage.handle._program()
-                        found += [callee] * (callee not in found)
-        return any(name != "python" for program in found for name in program.backends)
+        """Whether any of it is a kernel that is given addresses."""
+        return any(name != "python" for program in self._programs for name in program.backends)
 
     @cached_property
     def has_raw_python(self) -> bool:
@@ -199,7 +207,7 @@ class Subject:
 
 
 def holder_arguments(op: Op) -> dict[str, Any]:
-    """None if the op's class can do without, and otherwise those of its newest open holder."""
+    """Empty if the op's class can do without, and otherwise those of its newest open holder."""
     definition = op._program().definition
     try:
         if definition.is_class:

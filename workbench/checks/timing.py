@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from workbench.cards.model import Bar, Card, Problem, Shown, Table, Value
 from workbench.checks.samples import sample_calls
+from workbench.checks.subject import holder_arguments
 from workbench.live.op import Op
 from workbench.live.revision import Revision
 from workbench.runtime.examples import Example
@@ -78,6 +79,7 @@ def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Tim
 def _time(op: Op, program: Program, backend: str, example: Example) -> float:
     call = Revision(op._lineage, program)
     call._backend = backend
+    call._target = op._lineage.open_holder(holder_arguments(op), program, listed=False)
     args, kwargs = example.arguments()
     timer = stopwatch.Timer(lambda: call(*args, **kwargs))
     timer.timeit(1)

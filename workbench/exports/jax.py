@@ -110,7 +110,9 @@ class JaxFunction(Exported):
         try:
             values = [jnp.asarray(value) for value in given]
         except (TypeError, ValueError, OverflowError) as error:
-            raise CallError(f"[{self.__name__}] an input cannot be used: {error}") from None
+            raise CallError(
+                f"[{self.__name__}] an input cannot be used: {error} Give arrays or numbers."
+            ) from None
         firm = [value.dtype for value in values if not jax.typeof(value).weak_type]
 
         def settled(value: Any) -> Any:

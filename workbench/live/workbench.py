@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self, overload
 
 from workbench import _native
-from workbench.errors import DefinitionError, InUseError
+from workbench.errors import DefinitionError, InUseError, LoadError
 from workbench.live import text
 from workbench.live.bridge import Bridge
 from workbench.live.holder import Holders
@@ -153,7 +153,11 @@ class Workbench(text.Suggesting):
         """
         try:
             with self._loader.lock:
-                changes = self._loader.reload(self._loader.sources)
+                try:
+                    changes = self._loader.reload(self._loader.sources)
+                except LoadError:
+                    self._follower.refresh_files()
+                    raise
                 return combine(changes, self._follower.reload_files())
         finally:
             self._follower.rewatch()
@@ -209,11 +213,6 @@ class Workbench(text.Suggesting):
         InUseError
             If called from a kernel, a rule, a hook or a file that is being loaded.
         """
-        if _native.inside_op() or files.current_load.get():
-            raise InUseError(
-                "reset cannot be called from an op's code or a file that is being loaded. "
-                "Call it once that has returned."
-            )
         self._reset("the workbench was reset")
 
     def dashboard(self) -> Any:
@@ -230,28 +229,41 @@ class Workbench(text.Suggesting):
             self._reset("its workbench was closed", close=True)
 
     def _reset(self, reason: str, *, close: bool = False) -> None:
+        verb = "close" if close else "reset"
+        # A workbench that an op or a file made for itself is its own to close.
+        if not close and (_native.inside_op() or files.current_load.get()):
+            raise InUseError(
+                "reset cannot be called from an op's code or a file that is being loaded. "
+                "Call it once that has returned."
+            )
         with self._reset_lock, uninterrupted():
             if self._resetting:
-                raise InUseError("reset cannot be called from a reset hook. Remove that call.")
+                raise InUseError(f"{verb} cannot be called from a reset hook. Remove that call.")
             self._resetting = True
             try:
                 known = self._all_hooks()
                 failures = hooks.run(hooks.due(known, "before"))
-                self._follower.clear()
-                with self._loader.lock:
-                    self._catalog.close_holders(reason)
-                    for source in self._loader.sources:
-                        self._loader.forget(source)
-                    self._catalog.clear(reason)
+                self._drop_everything(reason)
                 self._resets += 1
                 after, known = hooks.due(known, "after"), []
                 gc.collect()
                 failures += hooks.run(after)
+                if close:  # Those hooks may have defined ops.
+                    self._drop_everything(reason)
             finally:
                 self._resetting = False
                 self._catalog.closed |= close
                 self._catalog.events.emit("reset", reason)
         hooks.raise_first(failures)
+
+    def _drop_everything(self, reason: str) -> None:
+        self._follower.clear()
+        with self._loader.lock:
+            self._catalog.close_holders(reason)
+            for source in self._loader.sources:
+                self._loader.forget(source)
+            self._catalog.clear(reason)
+            self._catalog.close_holders(reason)  # Any that another thread opened meanwhile.
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[None]:

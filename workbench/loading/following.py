@@ -42,6 +42,7 @@ class Follower:
 
     def watch(self, source: SourceState) -> None:
         loader = self._loader
+        loader.catalog.require_open()
         discovery.entries_of(source.paths, Disk())  # A wrong path is a mistake, not an edit.
         with loader.lock:
             try:
@@ -71,7 +72,7 @@ class Follower:
             followers.add(self)
             self.rewatch()
 
-    def _refresh_files(self) -> tuple[Changes, list[str]]:
+    def refresh_files(self) -> tuple[Changes, list[str]]:
         """What changed, and the ops whose files changed for the worse."""
         changed, failed = [], []
         with self._loader.lock:
@@ -89,7 +90,7 @@ class Follower:
         return Changes(changed=sorted(changed)), failed
 
     def reload_files(self) -> Changes:
-        changes, _ = self._refresh_files()
+        changes, _ = self.refresh_files()
         for files in self._files.values():
             if files.error:
                 raise files.error
@@ -149,7 +150,7 @@ class Follower:
     def catch_up(self) -> None:
         """Apply what has changed in all that is watched. A failure is kept, not raised."""
         self._catch_up_sources()
-        changes, failed = self._refresh_files()
+        changes, failed = self.refresh_files()
         for name in failed:
             self._tell(
                 self._files[name], [name], f"{self._files[name].error}\nThe last good kernel stays."

@@ -32,7 +32,7 @@ class Generation:
         self.fresh: list[Unit] = []
         self._table = table
         self._lock = Lock()
-        self._sys_path: list[str] = []
+        self._sys_path: list[str] | None = None
         self._added_roots: list[str] = list(earlier._added_roots) if earlier else []
         self._names: dict[str, str] = earlier._names if earlier else {}
         self._locations: dict[str, str] = earlier._locations if earlier else {}
@@ -55,10 +55,10 @@ class Generation:
         return self._added_roots
 
     def _added_paths(self) -> list[str]:
-        if self.load is None or sys.path == self._sys_path:
+        if self.load is None or self._sys_path in (None, sys.path):
             return []
         added = list(sys.path)
-        for path in self._sys_path:
+        for path in self._sys_path or ():
             if path in added:
                 added.remove(path)
         return [path for path in map(os.fspath, added) if not origins.is_installed(path)]
@@ -72,11 +72,10 @@ class Generation:
 
     def finish(self) -> None:
         """Undo what the files did to `sys.path`. What installed packages added stays."""
-        self.added_roots()
-        theirs = [
-            p for p in sys.path if p not in self._sys_path and origins.is_installed(os.fspath(p))
-        ]
-        sys.path[:] = self._sys_path + theirs
+        if (before := self._sys_path) is not None:  # Else it failed before it started.
+            self.added_roots()
+            theirs = [p for p in sys.path if p not in before and origins.is_installed(os.fspath(p))]
+            sys.path[:] = before + theirs
         self.load = None
         self.disk.detach()
 

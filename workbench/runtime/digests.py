@@ -33,6 +33,8 @@ class Digest(NamedTuple):
     text: str
     #: The functions, classes and modules in the value, which `text` knows only by position.
     code: list[Any]
+    #: The objects in it that are known only by their ids, such as ops. They are kept for that too.
+    opaque: list[Any]
 
 
 def digest(value: Any) -> Digest:
@@ -42,8 +44,8 @@ def digest(value: Any) -> Digest:
     try:
         reader.dump(value)
     except Exception:
-        return Digest(value, f"at {id(value)}", reader.code)
-    return Digest((value, reader.opaque), hasher.hash.hexdigest(), reader.code)
+        return Digest(value, f"at {id(value)}", reader.code, reader.opaque)
+    return Digest(value, hasher.hash.hexdigest(), reader.code, reader.opaque)
 
 
 class _Hasher:

@@ -134,6 +134,10 @@ class Snapshot:
         """The ids of the lists, dicts and sets that it reaches by name."""
         return {id(b.value) for b in self.bindings() if isinstance(b.value, list | dict | set)}
 
+    def opaque(self) -> Iterator[Any]:
+        """The objects that it reaches and cannot look into. Ops and holders are among them."""
+        return (each for data in self._data.values() for each in data.opaque)
+
     def data_digest(self, value: Any) -> str:
         return self._data[id(value)].text
 

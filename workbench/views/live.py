@@ -91,18 +91,18 @@ def open_view(subject: object) -> View | None:
     return view
 
 
-def _follow_all() -> None:
+def _follow_all(level: int = logging.DEBUG) -> None:
     for view in list(_views.values()):
         try:
             view._follow(idle=not notebook.running)
-        except Exception:  # What it read was changing, and the event for that is on its way.
-            logging.getLogger("workbench").debug("drawing failed", exc_info=True)
+        except Exception:  # On the thread, what it read was changing, and an event is on its way.
+            logging.getLogger("workbench").log(level, "a view could not be drawn", exc_info=True)
 
 
 def _after_cell() -> None:
     for view in list(_views.values()):
         view._due.set()  # Not all that a cell can do, such as removing a hook, is an event.
-    _follow_all()
+    _follow_all(logging.WARNING)
 
 
 def _run() -> None:

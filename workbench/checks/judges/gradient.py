@@ -27,7 +27,7 @@ from workbench.checks.subject import Run, Subject, declines, is_write, spell_err
 from workbench.errors import ContractError
 from workbench.schema.dtypes import Array
 
-_KINK = Verdict("skipped", "cases at a kink, or at the edge of the domain, were set aside")
+KINK = Verdict("skipped", "cases at a kink, or at the edge of the domain, were set aside")
 _MOST_TO_DRAW = 256
 
 
@@ -99,7 +99,7 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
 def _against_differences(both: _Pass) -> Verdict:
     case, verdicts = both.case, []
     if cases.is_finite(case.arrays) and not cases.is_finite(flat(both.run.outputs)):
-        return _KINK
+        return KINK
     if case.strained and cases.epsilon(case.arrays) > 1e-4:
         return SKIPPED
     for label, probe, gradient in both.probes():
@@ -120,7 +120,7 @@ def _compare(label: str, probe: Probe, gradient: Array) -> Verdict:
     direction = probe.direction(rng)
     gradient = np.where(np.isfinite(probe.point), gradient, 0)
     if not cases.is_finite([probe.point, *probe.outputs]) and not cases.is_finite([gradient]):
-        return _KINK
+        return KINK
     rtol = 1e-2 if probe.case.values in EXTREME else max(1e-4, 30 * probe.spacing)
     scale = float(np.linalg.norm(np.nan_to_num(gradient * direction, posinf=0, neginf=0)))
     floor = max(1e-6, 10 * probe.spacing) * float(np.linalg.norm(direction))
@@ -143,12 +143,12 @@ def _compare(label: str, probe: Probe, gradient: Array) -> Verdict:
         for (step, a), (_, b) in itertools.pairwise(sorted(slopes.items()))
     ]
     if not pairs:
-        return _KINK
+        return KINK
     doubt, step, best = min(pairs, key=lambda pair: pair[:2])
     sure = gap(best) > 4 * doubt + allowed and doubt <= 0.1 * max(scale, abs(best.value)) + floor
     nearer = any(gap(slope) < 0.2 * gap(best) for slope in slopes.values())
     if not sure or nearer or not probe.is_smooth(step, gap(best), rng):
-        return _KINK
+        return KINK
     return _failure(label, probe, gradient, best, step)
 
 

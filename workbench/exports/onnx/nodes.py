@@ -74,7 +74,7 @@ class Node:
                     "Export it again."
                 )
         declared = {attribute.name: attribute for attribute in schema.attributes}
-        given = {k: _fitted(declared.get(k), v) for k, v in self._attributes.items()}
+        given = {k: _fitted(schema.name, declared.get(k), v) for k, v in self._attributes.items()}
         stand_ins = [[np.empty(())] * count for count in counts]
         arguments = schema.arguments(stand_ins, record.attributes if record else given)
         _, attributes = instance.program.binder.bind(*arguments)
@@ -154,7 +154,7 @@ def _value(op: str, attribute: Any) -> Any:
     if attribute.ref_attr_name or attribute.type not in _PLAIN_KINDS:
         raise CallError(
             f"[{op}] attribute {attribute.name!r} of its node is not a number, a string, a list of "
-            "those or a tensor."
+            "those or a tensor. Give it one of them."
         )
     if attribute.type == AttributeProto.TENSOR:
         array: Array = numpy_helper.to_array(attribute.t)
@@ -168,7 +168,7 @@ _PLAIN_KINDS = {
 }
 
 
-def _fitted(attribute: Attribute | None, value: Any) -> Any:
+def _fitted(op: str, attribute: Attribute | None, value: Any) -> Any:
     """ONNX writes a boolean or a dtype as an integer, and a tuple as a list."""
     if attribute is None:
         return value
@@ -180,5 +180,5 @@ def _fitted(attribute: Attribute | None, value: Any) -> Any:
         if "bool" in kind and value in (0, 1):
             return bool(value)
         if "dtype" in kind:
-            return dtypes.dtype_of(attribute.name, value)
+            return dtypes.dtype_of(op, value)
     return value

@@ -10,8 +10,10 @@ import contextlib
 import functools
 import re
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,10 +29,12 @@ from workbench.schema.schema import Arity
 
 _library = torch.library.Library("workbench", "FRAGMENT")
 _defined: set[str] = set()
-_registering = threading.Lock()
+_registering, _patching = threading.Lock(), threading.RLock()
+_numpy_broadcast_shapes = np.broadcast_shapes
 
 
-class Site(NamedTuple):
+@dataclass
+class Site:
     function: Passes
     outline: str
     call: Call
@@ -51,8 +55,7 @@ class _Latest(threading.local):
     counts: list[int]
 
 
-# A compiled graph may ask for any of them at any time.
-_sites: dict[str, Site] = {}
+_sites: "weakref.WeakValueDictionary[str, Site]" = weakref.WeakValueDictionary()
 _latest = _Latest()
 
 
@@ -77,7 +80,11 @@ def plan(
 
 def _key(function: Any, outline: str, call: Call, mutated: list[int], mark: str) -> str:
     key = f"{function._number} {outline[:16]} {call.key()[:20]}{mark}"
-    _sites[key] = Site(function, outline, call.kept(), mutated)
+    site = _sites.setdefault(key, Site(function, outline, call.kept(), mutated))
+    if mark or torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+        function._traced_sites[key] = site  # A graph may ask for it at any time.
+    else:
+        function._recent_sites.append(site)
     return key
 
 
@@ -158,7 +165,8 @@ def _backward_op(name: str) -> Any:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _real(tensors: list[Any], key: str) -> list[Any]:
-    function, outline, call, _ = _sites[key]
+    site = _sites[key]
+    function, outline, call = site.function, site.outline, site.call
     if function._outline(function._instance().program) != outline:
         raise StaleError(
             f"[{function.__name__}] its schema or infer rule has changed since this graph was "
@@ -175,7 +183,7 @@ def _real(tensors: list[Any], key: str) -> list[Any]:
 
 
 def _fake(tensors: list[Any], key: str) -> list[Any]:
-    function, _, call, _ = _sites[key]
+    function, call = _sites[key].function, _sites[key].call
     places = call.places(function._instance(), [numpy_dtype(tensor.dtype) for tensor in tensors])
     with _broadcasting_symbols():
         specs = places.infer([tensor.shape for tensor in tensors], "tracing")
@@ -193,18 +201,20 @@ def _fake(tensors: list[Any], key: str) -> list[Any]:
 @contextlib.contextmanager
 def _broadcasting_symbols() -> Iterator[None]:
     """NumPy's function, which most infer rules use, would fix each dynamic dimension."""
-    original = np.broadcast_shapes
 
     def broadcast_shapes(*shapes: Any) -> Any:
         dims = (dim for shape in shapes if isinstance(shape, tuple) for dim in shape)
         symbolic = any(isinstance(dim, torch.SymInt) for dim in dims)
-        return tuple(torch.broadcast_shapes(*shapes)) if symbolic else original(*shapes)
+        return (
+            tuple(torch.broadcast_shapes(*shapes)) if symbolic else _numpy_broadcast_shapes(*shapes)
+        )
 
-    np.broadcast_shapes = broadcast_shapes
-    try:
-        yield
-    finally:
-        np.broadcast_shapes = original
+    with _patching:
+        before, np.broadcast_shapes = np.broadcast_shapes, broadcast_shapes
+        try:
+            yield
+        finally:
+            np.broadcast_shapes = before
 
 
 def _real_backward(
@@ -215,9 +225,9 @@ def _real_backward(
     counts: list[int],
     key: str,
 ) -> list[Any]:
-    function, _, call, _ = _sites[key]
-    instance = instance_of(int(token), function.__name__)
-    found = passes.backward(call, instance, counts, inputs, outputs, upstream)
+    site = _sites[key]
+    instance = instance_of(int(token), site.function.__name__)
+    found = passes.backward(site.call, instance, counts, inputs, outputs, upstream)
     pairs = ((x, g) for x, g in zip(inputs, found, strict=True) if passes.is_differentiable(x))
     return [x.new_zeros(x.shape) if g is None else g.contiguous() for x, g in pairs]
 
@@ -298,9 +308,9 @@ class _Forward(_Opaque):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         (_, ctx.key, *tensors), (*outputs, token) = inputs, output
-        ctx.counts, ctx.op = _latest.counts, _sites[ctx.key].function.__name__
+        site = ctx.site = _sites[ctx.key]  # It has to last until the backward pass.
+        ctx.counts, ctx.op = _latest.counts, site.function.__name__
         if any(ctx.needs_input_grad):
-            site = _sites[ctx.key]
             instance, dtypes = site.function._instance(), [numpy_dtype(t.dtype) for t in tensors]
             passes.require_backward(instance, outputs)
             site.call.places(instance, dtypes).require_inputs(ctx.needs_input_grad[2:])

@@ -3,7 +3,7 @@
 import itertools
 import types
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +44,8 @@ class TorchFunction(Passes):
         self._number = next(_numbers)
         _functions[self._number] = self
         self._warned = False
+        self._traced_sites: dict[str, dispatched.Site] = {}
+        self._recent_sites: deque[dispatched.Site] = deque(maxlen=256)
         self._compiled_for: set[str] = set()
         # A compiled caller runs nothing of ours but its guards. Dynamo guards a module's attribute
         # by reading it, which here commits any draft and looks at the op as it is by then.

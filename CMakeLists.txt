@@ -13,7 +13,7 @@ add_compile_options(-Wall -Wextra -fno-tree-vectorize)
 if(WB_SANITIZE)
   add_compile_options(-fsanitize=${WB_SANITIZE} -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=${WB_SANITIZE})
-elseif(SKBUILD)
+elseif(SKBUILD AND CMAKE_BUILD_TYPE STREQUAL "Release")
   # A call crosses several small functions of the core and the bridge.
   include(CheckIPOSupported)
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)

@@ -10,7 +10,7 @@ CXX_FILES := $(shell find native tests examples -name '*.h' -o -name '*.cc' -o -
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 CONDA ?= $(firstword $(shell which micromamba mamba conda) micromamba)
 ORT_HEADERS := $(VENV)/onnxruntime/include/onnxruntime/core/session
-PARALLEL ?= -n auto --maxprocesses 4 --dist loadfile
+PARALLEL ?= -n auto --maxprocesses 4 --dist loadgroup
 export PATH := $(BIN):$(PATH)
 
 .PHONY: lab test test-all test-native test-bridge test-oldest soak lint format notebooks screenshot bench clean
@@ -26,7 +26,7 @@ test-all: test $(VENV)/.group-frameworks $(VENV)/onnxruntime
 	$(MAKE) test-native SANITIZE=address,undefined
 	$(MAKE) test-native SANITIZE=thread
 	$(MAKE) test-bridge
-	$(BIN)/pytest --nbval -m heavy
+	$(BIN)/pytest --nbval $(PARALLEL) -m heavy
 
 # In an environment of its own, on the least versions that pyproject.toml admits.
 test-oldest:
@@ -39,7 +39,8 @@ test-bridge: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m venv --without-pip $(SANITIZED)
 	echo $(call PACKAGES,$(BIN)) > $(call PACKAGES,$(SANITIZED)/bin)/base.pth
 	$(PIP) --no-build-isolation --no-deps --upgrade --target $(call PACKAGES,$(SANITIZED)/bin) . \
-		-C build-dir=$(SANITIZED)/build -C cmake.define.WB_SANITIZE=address -C install.strip=false
+		-C build-dir=$(SANITIZED)/build -C cmake.define.WB_SANITIZE=address -C install.strip=false \
+		-C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS=-Og
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		$(SANITIZED)/bin/python -P -m pytest $(PARALLEL) -m "not heavy" \

@@ -16,8 +16,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 NEED_FRAMEWORKS = {"exports", "pytorch_and_jax.ipynb", "onnx_runtime.ipynb"}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        # A file's tests stay in one process, as do all that need the one wheel.
+        needs_wheel = "wheel" in item.name
+        item.add_marker(pytest.mark.xdist_group("wheel" if needs_wheel else item.path.name))
         if NEED_FRAMEWORKS & set(item.path.parts[-2:]):
             item.add_marker(pytest.mark.heavy)
 
@@ -73,12 +77,12 @@ def save(folder):
     return write
 
 
-def install(folder, requirement):
+def install(folder, requirement, **variables):
     """The Python of a new environment that has only that."""
     python = folder / "venv/bin/python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
-    subprocess.run([*pip, requirement], check=True, cwd=folder)
+    subprocess.run([*pip, requirement], check=True, cwd=folder, env=os.environ | variables)
     return python
 
 
@@ -92,7 +96,9 @@ def from_wheel(tmp_path_factory, pytestconfig):
 
 @pytest.fixture(scope="session")
 def from_git(tmp_path_factory, pytestconfig):
-    return install(tmp_path_factory.mktemp("git"), f"git+{pytestconfig.rootpath.as_uri()}")
+    """Not optimized, which takes a third of the time. The wheel is."""
+    url = f"git+{pytestconfig.rootpath.as_uri()}"
+    return install(tmp_path_factory.mktemp("git"), url, SKBUILD_CMAKE_BUILD_TYPE="None")
 
 
 class Kernel:

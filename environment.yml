@@ -8,7 +8,7 @@ dependencies:
   - cxx-compiler
   - cmake>=3.20
   - ninja
-  - numpy>=2.0
+  - numpy>=2.2.5
   - ml_dtypes>=0.5
   - cloudpickle>=3.0
   - watchfiles>=1.0

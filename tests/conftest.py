@@ -30,6 +30,7 @@ def pytest_collection_modifyitems(items):
 def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # An older ipykernel would print.
         yield
 
 

@@ -24,7 +24,8 @@ auto& descriptors = *new std::vector<PyObject*>;
   const DType** known = nullptr;
   if (descr->type_num >= 0 && PyTypeNum_ISNUMBER(descr->type_num)) {
     known = &builtin_dtypes[descr->type_num];
-  } else if (std::string_view(descr->typeobj->tp_name).rfind("ml_dtypes.", 0) == 0) {
+  } else if (extension_dtypes.count(descr->typeobj) ||
+             dtype.attr("type").attr("__module__").equal(py::str("ml_dtypes"))) {
     known = &extension_dtypes[descr->typeobj];
   }
   if (known && !*known) {

@@ -10,6 +10,7 @@ from typing import Any, Literal, Optional
 import ml_dtypes
 import numpy as np
 import numpy.typing
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -46,7 +47,7 @@ ODD = [
 def subscripted(generic, members):
     try:
         return generic[members]
-    except (TypeError, SyntaxError):
+    except (TypeError, SyntaxError, AttributeError):
         return generic
 
 
@@ -164,6 +165,7 @@ USUAL = st.sampled_from(
 )
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")  # As NumPy warns.
 @given(signatures(USUAL, st.none(), KINDS[:4]), st.data())
 def test_binding_any_arguments(signature, data):
     names = list(signature.parameters)

@@ -182,4 +182,6 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=settings().max_examples // 5, stateful_step_count=40)
+TestMachine.settings = settings(
+    max_examples=20 + settings().max_examples // 20, stateful_step_count=40
+)

@@ -16,7 +16,9 @@ def install() -> None:
 
 def connect() -> bool:
     """Hook into the running shell, and say whether there is one."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    # `get_ipython` imports, which could break an import of IPython that another thread has begun.
+    cls = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
+    shell: Any = cls.instance() if cls and cls.initialized() else None
     if shell is not None and shell not in _shells:
         from workbench.frontends import cell_hooks, magics
 

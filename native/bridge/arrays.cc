@@ -25,7 +25,7 @@ auto& descriptors = *new std::vector<PyObject*>;
   if (descr->type_num >= 0 && PyTypeNum_ISNUMBER(descr->type_num)) {
     known = &builtin_dtypes[descr->type_num];
   } else if (extension_dtypes.count(descr->typeobj) ||
-             dtype.attr("type").attr("__module__").equal(py::str("ml_dtypes"))) {
+             dtype.attr("type").attr("__module__").cast<std::string>() == "ml_dtypes") {
     known = &extension_dtypes[descr->typeobj];
   }
   if (known && !*known) {

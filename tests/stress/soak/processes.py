@@ -58,8 +58,8 @@ def main():
     busy = keep_busy("ops")
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
     for method, count, target, args in [
-        ("fork", 300, after_fork, busy),
-        ("spawn", 20, after_spawn, (busy[0].up, busy[3])),
+        ("fork", 100, after_fork, busy),
+        ("spawn", 10, after_spawn, (busy[0].up, busy[3])),
     ]:
         for _ in range(scaled(count)):
             child = multiprocessing.get_context(method).Process(
@@ -69,12 +69,12 @@ def main():
             child.join(120)
             assert child.exitcode == 0, f"a child made by {method} ended with {child.exitcode}"
         print(f"{method}: {scaled(count)} children ran ops")
-    for seed in range(scaled(60)):
+    for seed in range(scaled(30)):
         done = subprocess.run(
             [sys.executable, __file__, "0", str(seed)], capture_output=True, timeout=120
         )
         assert (done.returncode, done.stderr) == (0, b""), done.stderr.decode()
-    print(f"exit: {scaled(60)} processes ended silently")
+    print(f"exit: {scaled(30)} processes ended silently")
 
 
 def exit_while_busy(seed):

@@ -16,7 +16,7 @@ from workbench.schema.spec import Spec
 FRESH = -1
 
 # Never unloaded: a launch may be running, and `dlclose` is free to do nothing anyway.
-_LIBRARIES: dict[bytes, ctypes.CDLL] = {}
+_LIBRARIES: dict[str, ctypes.CDLL] = {}
 
 
 class SlotKind(enum.IntEnum):
@@ -95,16 +95,16 @@ def load_binary(binary: bytes) -> ctypes.CDLL:
     """Load a private copy, so that nothing that happens to the cache can touch running code."""
     import tempfile
 
-    if binary in _LIBRARIES:
-        return _LIBRARIES[binary]
     # dlopen remembers paths, so no two binaries may ever have the same one.
     name = hashlib.sha256(binary).hexdigest()[:32] + "-"
+    if name in _LIBRARIES:
+        return _LIBRARIES[name]
 
     def load_from(folder: str | None) -> ctypes.CDLL:
         with tempfile.NamedTemporaryFile(prefix=name, suffix=".so", dir=folder) as file:
             file.write(binary)
             file.flush()
-            return _LIBRARIES.setdefault(binary, ctypes.CDLL(file.name))
+            return _LIBRARIES.setdefault(name, ctypes.CDLL(file.name))
 
     try:
         return load_from(None)

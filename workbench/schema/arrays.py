@@ -77,10 +77,13 @@ def as_writable_array(value: Any) -> Array:
 
 def number_beside(number: Any, dtypes: list[np.dtype[Any]]) -> Array:
     """A bare number as a rank-0 array of the dtype that NumPy gives it beside those."""
+    # A real number never widens a float. Older releases of ml_dtypes would have it do so.
+    idle = not isinstance(number, complex) and any(map(is_inexact, dtypes))
+    numbers = () if idle else (number,)
     try:
-        dtype = np.result_type(*dtypes, number)
+        dtype = np.result_type(*dtypes, *numbers)
     except TypeError:  # float16 and bfloat16, for one, have no common type.
-        dtype = np.result_type(next(filter(is_inexact, dtypes), dtypes[0]), number)
+        dtype = np.result_type(next(filter(is_inexact, dtypes), dtypes[0]), *numbers)
     try:
         return as_array(np.array(number, dtype))
     except OverflowError:

@@ -2,7 +2,6 @@
 
 import functools
 import time
-import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ from workbench.loading.source import Attempt, SourceState
 from workbench.runtime.cells import notebook
 from workbench.runtime.claims import Changes, combine
 from workbench.runtime.lineage import Notice
-from workbench.runtime.locks import interruptibly
+from workbench.runtime.locks import WeakSet, interruptibly
 
 if TYPE_CHECKING:
     from workbench.loading.watcher import Watcher
@@ -27,7 +26,7 @@ _GRACE_FOR_LOST_FILE = 1.0
 _GRACE_FOR_LOST_OP = 0.2
 _PATIENCE = 5.0
 
-followers: "weakref.WeakSet[Follower]" = weakref.WeakSet()
+followers: "WeakSet[Follower]" = WeakSet()
 
 
 class Follower:

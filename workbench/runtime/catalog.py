@@ -1,7 +1,6 @@
 """A workbench's ops: where definitions wait as drafts, and how they reach the native registry."""
 
 import gc
-import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -14,10 +13,10 @@ from workbench.runtime.events import Events, some
 from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.files import FileRun, Load
 from workbench.runtime.lineage import Lineage, Notice
-from workbench.runtime.locks import Lock, uninterrupted
+from workbench.runtime.locks import Lock, WeakSet, uninterrupted
 from workbench.runtime.program import Program
 
-_CATALOGS: "weakref.WeakSet[Catalog]" = weakref.WeakSet()
+_CATALOGS: "WeakSet[Catalog]" = WeakSet()
 
 
 class Step(NamedTuple):

@@ -1,7 +1,6 @@
 """All that is known under one op's name."""
 
 import operator
-import weakref
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +8,7 @@ from workbench import _native, errors
 from workbench.runtime.cells import Cell
 from workbench.runtime.definition import Fingerprinted
 from workbench.runtime.examples import Example, KeptExample
+from workbench.runtime.locks import WeakSet
 from workbench.runtime.program import Program
 
 KEPT_REVISIONS = 20
@@ -62,9 +62,9 @@ class Lineage:
         self.followed: Owner | None = None
         self.notice: Notice | None = None
         self.default_holder: _native.Holder | None = None
-        self._holders: weakref.WeakSet[_native.Holder] = weakref.WeakSet()
+        self._holders: WeakSet[_native.Holder] = WeakSet()
         self._holders_made = 0
-        self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
+        self._programs: WeakSet[Program] = WeakSet()
         #: What the current revision's names stood for when it became current.
         self._bound: list[Any] = []
 

@@ -7,9 +7,21 @@ import signal
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-_LOCKS: "weakref.WeakSet[Any]" = weakref.WeakSet()
+T = TypeVar("T")
+
+
+class WeakSet(weakref.WeakSet[T]):
+    """One that can be gone through while another thread adds to it."""
+
+    data: set[weakref.ref[T]]
+
+    def __iter__(self) -> Iterator[T]:
+        return (item for ref in self.data.copy() if (item := ref()) is not None)
+
+
+_LOCKS: WeakSet[Any] = WeakSet()
 
 
 class Lock(_thread.RLock):  # type: ignore[misc]

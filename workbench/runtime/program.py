@@ -2,7 +2,6 @@
 
 import dis
 import inspect
-import weakref
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from workbench.runtime.definition import CPP, Definition, Fingerprinted
 from workbench.runtime.digests import digest
 from workbench.runtime.freezing import Freezer
 from workbench.runtime.instance import Instance, Specs, Translated
+from workbench.runtime.locks import WeakSet
 from workbench.schema.spec import Spec
 
 
@@ -35,9 +35,9 @@ class Program:
         #: The user's handle on it, once there is one.
         self.handle: Any = None
         #: The holders of such handles, which end with it.
-        self.own_holders: weakref.WeakSet[_native.Holder] = weakref.WeakSet()
+        self.own_holders: WeakSet[_native.Holder] = WeakSet()
         self._freezer: Freezer | None = None
-        self._instances: weakref.WeakSet[Instance] = weakref.WeakSet()
+        self._instances: WeakSet[Instance] = WeakSet()
 
         # What the bridge reads to make the native revision.
         module, qualname = getattr(kernel, "__module__", ""), getattr(kernel, "__qualname__", "")

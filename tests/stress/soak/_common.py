@@ -26,6 +26,18 @@ def memory():
     return psutil.Process().memory_info().rss
 
 
+class _Statistics(ctypes.Structure):
+    _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+
+def heap():
+    """The bytes that glibc's malloc has handed out, mapped or not."""
+    function = ctypes.CDLL(None).mallinfo2
+    function.restype = _Statistics
+    fields = function().fields
+    return fields[4] + fields[7]
+
+
 def require_no_native_objects():
     gc.collect()
     assert not any(_native.living_objects().values()), _native.living_objects()

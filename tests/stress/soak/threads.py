@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from _common import memory, require_no_native_objects, save_ops, scaled
+from _common import heap, memory, require_no_native_objects, save_ops, scaled
 
 import workbench as wb
 
@@ -51,7 +51,7 @@ def soak():
                     bench.reset()
                     bench.load("ops")
                 if version in (100, RELOADS):
-                    sizes.append(memory())
+                    sizes.append((memory(), sys.getallocatedblocks(), heap()))
         finally:
             done.set()
         for worker in workers:
@@ -64,6 +64,10 @@ calls, (early, late) = soak()
 print(
     f"{calls:,} calls, {RELOADS:,} reloads and {RELOADS // 10} resets in {time.monotonic() - began:.0f} s"
 )
-print(f"memory after 100 reloads: {early / 2**20:.1f} MB; at the end: {late / 2**20:.1f} MB")
-assert late - early < 2 * 2**20
+for when, (resident, blocks, in_use) in {"after 100 reloads": early, "at the end": late}.items():
+    print(
+        f"{when}: {blocks:,} Python blocks, {in_use >> 10:,} KB of heap, {resident >> 20} MB resident"
+    )
+# The resident size also has free space that a burst of garbage left, which depends on timing.
+assert late[1] - early[1] < 5000 and late[2] - early[2] < 2**20
 require_no_native_objects()

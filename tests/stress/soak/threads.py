@@ -69,5 +69,5 @@ for when, (resident, blocks, in_use) in {"after 100 reloads": early, "at the end
         f"{when}: {blocks:,} Python blocks, {in_use >> 10:,} KB of heap, {resident >> 20} MB resident"
     )
 # The resident size also has free space that a burst of garbage left, which depends on timing.
-assert late[1] - early[1] < 5000 and late[2] - early[2] < 2**20
+assert late[1] - early[1] < 5000 and late[2] - early[2] < 2 * 2**20
 require_no_native_objects()

@@ -17,10 +17,11 @@ from workbench.schema.arrays import copied, describe
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
-from workbench.views import controls, live, parts, plots
+from workbench.views import controls, live, parts
 
 # Past this many elements, a slider reports only when it is let go.
 _LARGE = 2**20
+_WIDTH = 660
 
 
 def playground(op: Op) -> Any:
@@ -64,7 +65,7 @@ class PlaygroundPanel:
         self._form = widgets.VBox(self._headings)
         again = parts.row(parts.button("Run again", "After changing data that it reads", self._run))
         side = widgets.VBox([*above_controls, self._form, again]).add_class("wb-controls")
-        self._plot = widgets.Image(format="png", width=plots.WIDTH).add_class("wb-plot")
+        self._plot = widgets.Image(format="png", width=_WIDTH).add_class("wb-plot")
         self._remarks = widgets.HTML()
         parts.reveal(self._plot, False)
         results = widgets.VBox([self._remarks, self._plot]).add_class("wb-main")
@@ -153,7 +154,9 @@ class PlaygroundPanel:
         first = next(
             ((p.name, port[0]) for p, port in zip(schema.inputs, inputs, strict=True) if port), None
         )
-        return plots.plot(runs, first)
+        from workbench.views.plots import plot  # Matplotlib is slow to import.
+
+        return plot(runs, first, _WIDTH)
 
     def _pace(self, elements: int) -> None:
         for control in self._controls.values():

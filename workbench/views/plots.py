@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from workbench.checks.judges.verdict import same_bits, spell_number
 from workbench.schema.dtypes import Array
 
-WIDTH = 660
 _MOST_PANELS, _MOST_POINTS, _MOST_MARKED = 6, 1200, 32
 _MOST_ROWS, _MOST_PIXELS = 8, 256
 _INK = "#858585"
@@ -22,7 +21,9 @@ _LOOKS: tuple[dict[str, Any], ...] = (
 )
 
 
-def plot(runs: Mapping[str, Mapping[str, Array]], first: tuple[str, Array] | None) -> bytes:
+def plot(
+    runs: Mapping[str, Mapping[str, Array]], first: tuple[str, Array] | None, width: int
+) -> bytes:
     """A panel for each array of the first run, with that of the second laid over it.
 
     `first` is the first input, which is the horizontal axis where it can be.
@@ -41,7 +42,7 @@ def plot(runs: Mapping[str, Mapping[str, Array]], first: tuple[str, Array] | Non
     del panels[_MOST_PANELS:]
     columns = min(2, len(panels))
     rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(WIDTH / 96, 0.3 + rows * (2.6 if rows == 1 else 2.0)), dpi=192)
+    figure = Figure(figsize=(width / 96, 0.3 + rows * (2.6 if rows == 1 else 2.0)), dpi=192)
     height = figure.get_figheight()
     # A layout engine would take longer than all the rest.
     figure.subplots_adjust(0.08, 0.45 / height, 0.97, 1 - 0.55 / height, 0.22, 0.6)

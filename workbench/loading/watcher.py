@@ -10,6 +10,7 @@ from collections.abc import Callable
 import watchfiles
 
 _THREAD_NAME = "workbench-watcher"
+_exiting = threading.Event()
 
 # watchfiles logs each change, which would print from this thread under `logging.basicConfig`.
 logging.getLogger("watchfiles.main").addFilter(lambda record: record.threadName != _THREAD_NAME)
@@ -23,8 +24,9 @@ class Watcher:
         self._watching: set[str] = set()
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name=_THREAD_NAME, daemon=True)
-        self._thread.start()
-        atexit.register(self.stop)
+        if not _exiting.is_set():  # Python would end it in the middle of native code.
+            self._thread.start()
+            atexit.register(self._stop_for_good)
 
     @property
     def alive(self) -> bool:
@@ -41,11 +43,15 @@ class Watcher:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(KeyboardInterrupt))
 
     def stop(self) -> None:
-        atexit.unregister(self.stop)
+        atexit.unregister(self._stop_for_good)
         self._stopped = True
         self._wake.set()
         if self.alive and threading.current_thread() is not self._thread:
             self._thread.join(timeout=2)
+
+    def _stop_for_good(self) -> None:
+        _exiting.set()
+        self.stop()
 
     def _run(self) -> None:
         polling = None

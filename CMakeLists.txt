@@ -40,10 +40,17 @@ if(SKBUILD)
   target_link_libraries(_native PRIVATE core)
 
   # It finds Python at run time, and so is given Python's headers but not its library.
-  add_library(workbench_host SHARED native/hosts/host.cc native/hosts/interpreter.cc)
+  add_library(workbench_host SHARED native/hosts/host.cc native/hosts/interpreter.cc
+              native/bridge/parking.cc)
   target_include_directories(workbench_host PRIVATE native native/include)
   target_include_directories(workbench_host SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
   target_link_libraries(workbench_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    foreach(target _native workbench_host)  # See parking.cc.
+      target_link_options(${target} PRIVATE LINKER:--wrap=__gxx_personality_v0)
+    endforeach()
+  endif()
 
   add_library(workbench_ort MODULE native/hosts/ort.cc)
   target_include_directories(workbench_ort PRIVATE native)

@@ -58,7 +58,7 @@ bool IsExclusive(PyObject* object) {
 
 [[gnu::noinline]] void ReplaceByCopy(Tensor& tensor) {
   PyArrayObject* array = AsArray(Object(tensor.owner));
-  tensor = OwningTensor(Checked(ParkOnExit([&] { return PyArray_NewCopy(array, NPY_KEEPORDER); })));
+  tensor = OwningTensor(Checked(PyArray_NewCopy(array, NPY_KEEPORDER)));
 }
 
 py::tuple SpecPair(const Spec& spec) {

@@ -15,7 +15,7 @@ void PythonCaller::Suspend() {
 }
 
 void PythonCaller::TakeGil() {
-  ParkOnExit([&] { PyEval_RestoreThread(std::exchange(suspended_, nullptr)); });
+  PyEval_RestoreThread(std::exchange(suspended_, nullptr));
   ReleaseQueued();
 }
 
@@ -23,7 +23,7 @@ void PythonCaller::Poll() {
   const bool was_suspended = suspended_;
   if (was_suspended && std::chrono::steady_clock::now() < next_poll_) return;
   Resume();
-  if (ParkOnExit(PyErr_CheckSignals) < 0) PythonError::Throw();
+  if (PyErr_CheckSignals() < 0) PythonError::Throw();
   if (was_suspended) Suspend();
 }
 
@@ -41,7 +41,7 @@ Tensor PythonCaller::Retain(Tensor& tensor) {
 Tensor PythonCaller::Gather(const Tensor& tensor) {
   const Gil gil;
   PyArrayObject* array = AsArray(Object(tensor.owner));
-  return OwningTensor(Checked(ParkOnExit([&] { return PyArray_NewCopy(array, NPY_CORDER); })));
+  return OwningTensor(Checked(PyArray_NewCopy(array, NPY_CORDER)));
 }
 
 void PythonCaller::Scatter(const Tensor& copy, const Tensor& original) {
@@ -49,7 +49,7 @@ void PythonCaller::Scatter(const Tensor& copy, const Tensor& original) {
   Tensor source = copy.Borrowed();
   Share(source);
   PyArrayObject *from = AsArray(Object(source.owner)), *to = AsArray(Object(original.owner));
-  if (ParkOnExit([&] { return PyArray_CopyInto(to, from); }) < 0) PythonError::Throw();
+  if (PyArray_CopyInto(to, from) < 0) PythonError::Throw();
 }
 
 }  // namespace wb::bridge

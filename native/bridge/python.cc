@@ -1,6 +1,8 @@
 #include "bridge/python.h"
 
 #include <atomic>
+#include <chrono>
+#include <thread>
 #include <vector>
 
 #include "core/sync.h"
@@ -21,14 +23,9 @@ bool HoldsGil() {
 #endif
 }
 
-void Decref(PyObject* object) noexcept {
-  ParkOnExit([&] { Py_DECREF(object); });
-}
-
 std::string Describe(py::handle exception) {
   std::string text = Py_TYPE(exception.ptr())->tp_name;
-  const auto message =
-      py::reinterpret_steal<py::object>(ParkOnExit([&] { return PyObject_Str(exception.ptr()); }));
+  const auto message = py::reinterpret_steal<py::object>(PyObject_Str(exception.ptr()));
   const char* utf8 = message ? PyUnicode_AsUTF8(message.ptr()) : nullptr;
   if (utf8 && *utf8) (text += ": ") += utf8;
   PyErr_Clear();
@@ -61,12 +58,12 @@ void ReleaseQueued() {
     const Lock lock;
     objects.swap(queued_releases);
   }
-  for (PyObject* object : objects) Decref(object);
+  for (PyObject* object : objects) Py_DECREF(object);
 }
 
 void Release(void* pointer) noexcept {
   auto* object = static_cast<PyObject*>(pointer);
-  if (HoldsGil()) return Decref(object);
+  if (HoldsGil()) return Py_DECREF(object);
   if (gate_closed) return;
   {
     const Lock lock;
@@ -79,7 +76,7 @@ void Release(void* pointer) noexcept {
 Gil::Gil() : taken_(!HoldsGil()) {
   if (!taken_) return;
   if (gate_closed) throw Error(Fault::kStale, "Python is exiting, so ops can no longer run.");
-  state_ = ParkOnExit(PyGILState_Ensure);
+  state_ = PyGILState_Ensure();
   ReleaseQueued();
 }
 
@@ -134,7 +131,7 @@ void Pause() {
   if (!HoldsGil()) return std::this_thread::sleep_for(kMoment);
   PyThreadState* thread = PyEval_SaveThread();
   std::this_thread::sleep_for(kMoment);
-  ParkOnExit([&] { PyEval_RestoreThread(thread); });
+  PyEval_RestoreThread(thread);
   if (PyErr_CheckSignals() < 0) PythonError::Throw();
 }
 

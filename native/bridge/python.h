@@ -2,9 +2,7 @@
 
 #include <pybind11/pybind11.h>
 
-#include <chrono>
 #include <memory>
-#include <thread>
 
 #include "core/error.h"
 #include "core/ref.h"
@@ -12,18 +10,6 @@
 namespace wb::bridge {
 
 namespace py = pybind11;
-
-/// Runs a C API call that may execute Python code. While the interpreter exits, CPython ends a
-/// daemon thread by unwinding it from there, through destructors that need the GIL. Parking the
-/// thread for good is as silent, and safe.
-template <class Function>
-auto ParkOnExit(Function function) noexcept {
-  try {
-    return function();
-  } catch (...) {
-    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
-  }
-}
 
 /// The Ref::Release of Python objects. Without the GIL, it queues the release.
 void Release(void* object) noexcept;
@@ -71,8 +57,7 @@ inline py::object Checked(PyObject* result) {
 
 inline py::object Vectorcall(py::handle callable, PyObject* const* args, size_t count,
                              PyObject* keywords = nullptr) {
-  return Checked(
-      ParkOnExit([&] { return PyObject_Vectorcall(callable.ptr(), args, count, keywords); }));
+  return Checked(PyObject_Vectorcall(callable.ptr(), args, count, keywords));
 }
 
 /// For everything but the plain call, which it is kept out of the way of.

@@ -87,6 +87,21 @@ def test_exit_is_silent_with_holders_watchers_and_busy_threads(python, save):
     assert [python(program, folder) for _ in range(3)] == ["1.0"] * 3
 
 
+def test_exit_is_silent_with_a_thread_in_a_destructor_that_the_bridge_set_off(python):
+    program = """
+        import threading
+        inside = threading.Event()
+        class Result(tuple):
+            def __del__(self):
+                while True:
+                    inside.set()
+        pair = wb.op(lambda x: Result([x + 1, x + 2]), name="pair", outputs=("a", "b"))
+        threading.Thread(target=pair, args=[np.ones(1)], daemon=True).start()
+        print(inside.wait(60))
+    """
+    assert python(program) == "True"
+
+
 def test_ctrl_c_arrives_as_itself_and_the_next_call_works(python):
     program = """
         import signal

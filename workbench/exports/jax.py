@@ -26,6 +26,7 @@ from workbench.exports.exported import (
 )
 from workbench.runtime.instance import Instance
 from workbench.runtime.lineage import KEPT_REVISIONS
+from workbench.runtime.locks import when_collected
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array, is_inexact
 
@@ -58,7 +59,7 @@ class JaxFunction(Exported):
             if method := notice():
                 method()
 
-        weakref.finalize(self, self._catalog.events.subscribe(wake))
+        when_collected(self, self._catalog.events.subscribe(wake))
 
     def _notice(self) -> None:
         """A jitted caller runs no Python of ours, so even a draft has to be announced."""

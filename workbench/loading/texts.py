@@ -1,13 +1,15 @@
 """Keeping tracebacks and debuggers on the text that was compiled, whatever is on disk now."""
 
 import _imp
+import functools
 import importlib.util
 import io
 import itertools
 import linecache
-import weakref
 from types import CodeType
 from typing import Any
+
+from workbench.runtime.locks import when_collected
 
 _VERSIONS = itertools.count(1)
 
@@ -29,7 +31,7 @@ class Text:
             raise SyntaxError(message, (path, line, 0, None)) from None
         self._lines = io.StringIO(self.source).readlines()
         self.version_name = f"{path} (version {next(_VERSIONS)})"
-        weakref.finalize(self, _forget, (path, self.version_name), self._lines).atexit = False
+        when_collected(self, functools.partial(_forget, (path, self.version_name), self._lines))
         self._rename(self.version_name)
         self.publish()
 

@@ -1,9 +1,10 @@
-"""Guards against other threads, forks and Ctrl-C."""
+"""Guards against other threads, forks, exit and Ctrl-C."""
 
 import _thread
 import contextlib
 import os
 import signal
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,6 +20,22 @@ class WeakSet(weakref.WeakSet[T]):
 
     def __iter__(self) -> Iterator[T]:
         return (item for ref in self.data.copy() if (item := ref()) is not None)
+
+
+_AWAITED: dict[int, weakref.ref[Any]] = {}
+
+
+def when_collected(owner: object, action: Callable[[], object]) -> None:
+    """Unlike `weakref.finalize`, it does nothing at exit, where that one races with threads."""
+    awaited, exiting = _AWAITED, sys.is_finalizing  # By then the globals may be gone.
+
+    def run(ref: weakref.ref[Any]) -> None:
+        del awaited[id(ref)]
+        if not exiting():
+            action()
+
+    ref = weakref.ref(owner, run)
+    awaited[id(ref)] = ref
 
 
 _LOCKS: WeakSet[Any] = WeakSet()

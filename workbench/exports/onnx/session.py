@@ -17,6 +17,7 @@ from workbench.errors import CallError, LoadError
 from workbench.exports.onnx.nodes import TICKET, Shared
 from workbench.exports.onnx.rewriting import rewritten
 from workbench.live.workbench import current
+from workbench.runtime.locks import when_collected
 from workbench.schema.arrays import describe
 
 _FATAL_ONLY = 4
@@ -79,7 +80,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             _prepared.add(sess_options)
         self._shared = Shared(current())
         offered: list[int] = []
-        weakref.finalize(self, _withdraw, offered)  # `set_providers` opens the sites again.
+        when_collected(self, lambda: _withdraw(offered))  # `set_providers` opens the sites again.
         data = rewritten(_read(model), self._shared, offered)
         super().__init__(data, sess_options, **{"providers": ["CPUExecutionProvider"], **options})
 

@@ -60,6 +60,9 @@ def exit_at(place):
     sys.exit()
 
 
+# This allocator aborts when it is used without the GIL. The usual one crashes only now and then.
+if os.environ.get("PYTHONMALLOC") != "debug":
+    os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONMALLOC": "debug"})
 faulthandler.cancel_dump_traceback_later()  # A child would wait at exit for its thread.
 work()  # From now on, there is nothing to import.
 places = set()

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from workbench.exports.exported import token_of
-from workbench.exports.torch import dispatched, passes
+from workbench.exports.torch import gradients, passes, sites
 from workbench.exports.torch.tensors import numpy_dtype
 
 _Tensor, _LONE = torch.Tensor, [1]
@@ -40,8 +40,8 @@ class _Forward(torch.autograd.Function):  # type: ignore[misc]
         dtypes = [numpy_dtype(tensor.dtype) for tensor in saved[: -len(upstream)]]
         call.places(instance, dtypes).require_inputs(ctx.needs_input_grad[1:])
         if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
-            token = passes.new_token(instance)
-            return None, *dispatched.run_backward(function, call, token, counts, saved, upstream)
+            key, token = sites.key_for(function, "", call, [], ""), passes.new_token(instance)
+            return None, *gradients.run(key, token, counts, saved, upstream)
         inputs, outputs = saved[: -len(upstream)], saved[-len(upstream) :]
         return None, *passes.backward(call, instance, counts, inputs, outputs, upstream)
 

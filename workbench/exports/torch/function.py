@@ -18,7 +18,7 @@ from torch.compiler import is_dynamo_compiling
 from workbench import errors
 from workbench.exports import calls
 from workbench.exports.calls import Call, Slot
-from workbench.exports.torch import dispatched, eager, passes
+from workbench.exports.torch import dispatched, eager, passes, sites
 from workbench.exports.torch.passes import Passes
 from workbench.exports.torch.tensors import numpy_dtype
 
@@ -44,8 +44,8 @@ class TorchFunction(Passes):
         self._number = next(_numbers)
         _functions[self._number] = self
         self._warned = False
-        self._traced_sites: dict[str, dispatched.Site] = {}
-        self._recent_sites: deque[dispatched.Site] = deque(maxlen=256)
+        self._traced_sites: dict[str, sites.Site] = {}
+        self._recent_sites: deque[sites.Site] = deque(maxlen=256)
         self._compiled_for: set[str] = set()
         # A compiled caller runs nothing of ours but its guards. Dynamo guards a module's attribute
         # by reading it, which here commits any draft and looks at the op as it is by then.

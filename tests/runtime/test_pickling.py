@@ -93,14 +93,69 @@ def test_a_pickle_from_the_future_or_another_python_says_so(bench):
         restore(version, (3, 4), payload)
 
 
+OTHER_KINDS = {
+    "exp_py_kernel": """
+        def forward(args): return 2 * args[0]
+        def backward(args): return [2 * args[1]]
+    """,
+    "others": '''
+        import ctypes
+        from typing import List, Optional
+        import workbench.dialects.ge
+        from ge.custom_op import OpBackend, get_execute_ctx, register_kernel, register_op, register_op_impl
+        from ge.graph import DataType
+        from ge.runtime import TensorDesc
+        from workbench.dialects import paddle
+
+        @wb.op(mutates=("total",))
+        def native(x, total, *, gain: float = 3.0): ...
+        native.infer(lambda x, total: x)
+        native.cpp("""template <class T> void kernel(wb::In<T> x, wb::Out<T> total, wb::Out<T> y, double gain) {
+          for (int64_t i = 0; i < x.size; ++i) total[0] += y[i] = gain * x[i];
+        }""")
+
+        def view(t): return np.frombuffer((ctypes.c_char * t.size).from_address(t.addr))
+        @register_op(op_type="Gain")
+        def proto(xs: List[TensorDesc], b: Optional[TensorDesc], *, k: List[int] = [4], d: DataType = DataType.DT_DOUBLE) -> TensorDesc:
+            return TensorDesc(xs[0].shape, d)
+        @register_op_impl(op_type="Gain")
+        class Gain:
+            @register_kernel(backend=OpBackend.HOST)
+            def execute(self, xs, b, *, k, d) -> None:
+                view(get_execute_ctx().malloc_output_tensor(0, xs[0].shape, xs[0].format, d))[:] = k[0] * view(xs[0])
+
+        @paddle.register_op(infer_meta=lambda x: paddle.MetaTensor(x.dtype, x.shape), input_names=["x"], output_names=["y"])
+        def scale(x, k=5): return k * x
+    ''',
+}
+
+
+def use_other_kinds(ops):
+    total = np.zeros(1)
+    assert ops["native"](X, total).tolist() == [0, 3, 6] and total == 9
+    assert ops["Gain"]([X]).tolist() == [0, 4, 8]
+    assert ops["scale"](X).tolist() == [0, 5, 10]
+    y, pullback = ops["exp"].vjp(X)
+    assert y.tolist() == pullback(X).tolist() == [0, 2, 4]
+
+
+def use_outer(op):
+    result, pullback = op.vjp(X)
+    assert result.y.tolist() == [201, 203, 205] and pullback((X, None)).tolist() == [0, 2, 4]
+
+
+def test_cpp_and_dialect_ops_pickle(bench, save):
+    use_other_kinds(pickle.loads(pickle.dumps(dict(bench.load(save(**OTHER_KINDS)).ops))))
+
+
 @pytest.mark.parametrize(
     "stored", sorted(Path(__file__).parent.glob("stored/*")), ids=lambda p: p.stem
 )
 def test_stored_pickles_still_open(stored):
-    """The files hold `outer` from FILES. They are never made again."""
+    """They hold `outer` from FILES, or the ops of OTHER_KINDS. They are never made again."""
     if not stored.stem.endswith(f"python3.{sys.version_info.minor}"):
         with pytest.raises(wb.LoadError, match="Open it with that version"):
             pickle.loads(stored.read_bytes())
         return
-    result, pullback = pickle.loads(stored.read_bytes()).vjp(X)
-    assert result.y.tolist() == [201, 203, 205] and pullback((X, None)).tolist() == [0, 2, 4]
+    use = use_other_kinds if "other-kinds" in stored.stem else use_outer
+    use(pickle.loads(stored.read_bytes()))

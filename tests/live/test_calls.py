@@ -191,7 +191,7 @@ def test_a_result_that_nothing_else_holds_is_not_copied(bench):
             X.T,
             r"infer gave float64 \(2, 3\) for output 'out', but the kernel returned float64 \(3, 2\)",
         ),
-        (X.astype("float32"), r"returned float32 \(2, 3\).*test_calls.py:\d+: op.infer"),
+        (X.astype("float32"), r"returned float32 \(2, 3\).*test_calls.py:\d+:\n    op.infer"),
     ],
 )
 def test_results_are_checked(bench, result, message):

@@ -7,7 +7,7 @@ from workbench.checks.case import Case
 from workbench.checks.cases.family import Recipe
 from workbench.checks.cases.shrinking import shrink
 from workbench.checks.cases.survey import Trial, attempt
-from workbench.checks.judges import JUDGES, causes
+from workbench.checks.judges import JUDGES
 from workbench.checks.judges.determinism import is_repeatable
 from workbench.checks.judges.gradient import KINK
 from workbench.checks.judges.verdict import SKIPPED, Verdict
@@ -104,13 +104,18 @@ def _conclude(
         return True
 
     shrink(trial, fails)
-    cause = "" if causes.likely("") in verdict.message else cause
-    gap = "\n" if "The rule is at" in verdict.message else " "  # That ends in a line of code.
-    message = gap.join(map(_sentence, filter(None, (verdict.message, cause))))
+    message = _sentence(verdict.message)
+    if cause := verdict.cause or cause:
+        message += ("\n" if _ends_in_code(message) else " ") + f"Likely cause: {cause}."
     return Finding("failed", message, smallest.case(), picture or verdict.picture)
+
+
+def _ends_in_code(words: str) -> bool:
+    """An error quotes a line of code on a line of its own."""
+    return "\n" in words
 
 
 def _sentence(words: str) -> str:
     is_name = words.startswith(("infer ", "backward "))
-    ended = words.endswith((".", ":")) or "The rule is at" in words
+    ended = words.endswith((".", ":")) or _ends_in_code(words)
     return (words if is_name else words[0].upper() + words[1:]) + ("" if ended else ".")

@@ -208,18 +208,13 @@ class Subject:
 
 def holder_arguments(op: Op) -> dict[str, Any]:
     """Empty if the op's class can do without, and otherwise those of its newest open holder."""
-    definition = op._program().definition
-    try:
-        if definition.is_class:
-            inspect.signature(definition.kernel).bind()
-    except TypeError as error:
-        for holder in reversed(list(op._bench.holders.values())):
-            if holder._lineage is op._lineage and holder._native.arguments:
-                return dict(holder._native.arguments)
-        raise CallError(
-            f"[{op.name}] cannot be made without arguments ({error}). Give them defaults, or "
-            "keep an op.holder(...) open, whose arguments are then used."
-        ) from None
-    except ValueError:
-        pass  # A class of an extension, whose signature is unknown.
-    return {}
+    misfit = op._program().definition.misfit({})
+    if not misfit:
+        return {}
+    for holder in reversed(list(op._bench.holders.values())):
+        if holder._lineage is op._lineage and holder._native.arguments:
+            return dict(holder._native.arguments)
+    raise CallError(
+        f"[{op.name}] cannot be made without arguments ({misfit}). Give them defaults, or "
+        "keep an op.holder(...) open, whose arguments are then used."
+    )

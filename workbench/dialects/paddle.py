@@ -204,7 +204,9 @@ class _Definition(Translated):
 def _call(function: Callable[..., Any], arrays: dict[str, Any], constants: dict[str, Any]) -> Any:
     """The arrays go by name if the function has their names, and else by position."""
     parameters = inspect.signature(function).parameters
-    by_name = all(name in parameters and parameters[name].kind for name in arrays)
+    by_name = all(
+        name in parameters and parameters[name].kind is not _P.POSITIONAL_ONLY for name in arrays
+    )
     return function(**arrays, **constants) if by_name else function(*arrays.values(), **constants)
 
 

@@ -54,7 +54,6 @@ class Prototype(NamedTuple):
     inputs: list[Parameter]
     #: Empty if the op only writes to its inputs.
     outputs: list[Parameter]
-
     attributes: list[Parameter]
 
 

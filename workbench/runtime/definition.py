@@ -54,6 +54,17 @@ class Definition:
     def is_class(self) -> bool:
         return isinstance(self.kernel, type)
 
+    def misfit(self, arguments: Mapping[str, Any]) -> str:
+        """Why a holder cannot be made with these arguments, if it cannot."""
+        try:
+            takes = inspect.signature(self.kernel) if self.is_class else inspect.Signature()
+            takes.bind(**arguments)
+        except TypeError as error:
+            return str(error)
+        except ValueError:
+            pass  # A class of an extension, whose signature is unknown.
+        return ""
+
     @property
     def provides(self) -> list[str]:
         """What the kernel can do with nothing attached."""

@@ -49,7 +49,7 @@ def locate(snapshot: Snapshot, code: Any, *, with_line: bool = False) -> str:
     else:
         place = f"{os.path.basename(filename)}:{number}"
     quote = with_line and number <= len(lines)
-    return f"{place}: {lines[number - 1].strip()}" if quote else place
+    return f"{place}:\n    {lines[number - 1].strip()}" if quote else place
 
 
 def excerpt(snapshot: Snapshot, code: Any) -> str:

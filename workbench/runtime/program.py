@@ -97,19 +97,13 @@ class Program:
 
     def new_object(self, arguments: dict[str, Any]) -> Any:
         """An object of the kernel's class, or None if the kernel is a function."""
-        kernel = self.definition.kernel
-        try:
-            (inspect.signature(kernel) if self.definition.is_class else inspect.Signature()).bind(
-                **arguments
-            )
-        except TypeError as error:
+        definition = self.definition
+        if misfit := definition.misfit(arguments):
             raise CallError(
-                f"[{self.name}] an instance cannot be made: {error}. "
+                f"[{self.name}] an instance cannot be made: {misfit}. "
                 "op.holder(...) passes its arguments to the __init__ of an op that is a class."
-            ) from None
-        except ValueError:
-            pass  # A class of an extension, whose signature is unknown.
-        return self.runnable(kernel)(**arguments) if self.definition.is_class else None
+            )
+        return self.runnable(definition.kernel)(**arguments) if definition.is_class else None
 
     def bind_specs(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -16,10 +16,6 @@ _BROADCAST = "a missing sum over a broadcast"
 _SHAPES = re.compile(r"backward gave \w+ (\(.*?\)) for input .*?, which is \w+ (\(.*?\))")
 
 
-def likely(cause: str) -> str:
-    return f"Likely cause: {cause}"
-
-
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
     pairs = zip(reversed(small), reversed(large), strict=False)
     return small != large and len(small) <= len(large) and all(a in (1, b) for a, b in pairs)
@@ -28,7 +24,7 @@ def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
 def of_contract_error(message: str) -> str:
     found = _SHAPES.search(message)
     summed = found and _broadcasts(ast.literal_eval(found[2]), ast.literal_eval(found[1]))
-    return likely(_BROADCAST) if summed else ""
+    return _BROADCAST if summed else ""
 
 
 def of_wrong_values(
@@ -42,19 +38,19 @@ def of_wrong_values(
         return np.zeros(gradient.shape) if found is None else widen(found)
 
     if not np.isfinite(gradient).all():
-        return likely("an overflow, or a division by zero, in backward")
+        return "an overflow, or a division by zero, in backward"
     if gradient.any() and np.allclose(for_upstream(lambda u: np.asarray(u * 2)), gradient, 1e-6, 0):
-        return likely("backward ignores the upstream gradient")
+        return "backward ignores the upstream gradient"
     spread = [a for a in probe.outputs if _broadcasts(gradient.shape, a.shape)]
     factor = _factor(probe, gradient)
     if factor is not None and np.isclose(factor, -1, 1e-2):
-        return likely("the sign is wrong")
+        return "the sign is wrong"
     if spread and spread[0].size > gradient.size:
         averaged = factor is not None and np.isclose(factor * spread[0].size, gradient.size, 1e-2)
         if averaged or (gradient.any() and _misses_a_corner(for_upstream)):
-            return likely(_BROADCAST)
+            return _BROADCAST
     if factor is not None and abs(factor) > 1e-9 and not np.isclose(factor, 1, 1e-2):
-        return likely(f"a constant factor: backward gives {factor:.4g} times the true gradient")
+        return f"a constant factor: backward gives {factor:.4g} times the true gradient"
     return ""
 
 

@@ -170,7 +170,7 @@ def _failure(label: str, probe: Probe, gradient: Array, slope: Slope, step: floa
 
 
 def _changed(
-    both: _Pass, expected: list[Array | None], actual: list[Array | None], when: str
+    both: _Pass, expected: list[Array | None], actual: list[Array | None], when: str, cause: str
 ) -> Verdict | None:
     labels = cases.labelled(both.subject.schema.inputs, both.case.inputs)
     for label, want, got in zip(labels, expected, actual, strict=True):
@@ -180,15 +180,15 @@ def _changed(
         if np.any(wrong := errors > max(1e-3, 30 * spacing) * max(1.0, cases.magnitude([want]))):
             name = f"the gradient of {label!r}"
             message = f"{name} changes in {wrong.sum()} of {wrong.size} values {when}"
-            return Verdict("failed", message, heat_map(name, np.where(wrong, errors, 0)))
+            return Verdict("failed", message, heat_map(name, np.where(wrong, errors, 0)), cause)
     return None
 
 
 def _in_this_layout(both: _Pass) -> Verdict:
     run = both.subject.run(both.case)
     actual = flat(run.backward(both.case.laid_out(), nested(run.outputs, both.upstream)))
-    when = f"when the inputs have this layout. {causes.likely(causes.STRIDES)}"
-    return _changed(both, both.gradients(), actual, when) or SKIPPED
+    when = "when the inputs have this layout"
+    return _changed(both, both.gradients(), actual, when, causes.STRIDES) or SKIPPED
 
 
 def _with_other_upstream_layouts(both: _Pass) -> Verdict | None:
@@ -200,8 +200,10 @@ def _with_other_upstream_layouts(both: _Pass) -> Verdict | None:
             for u in both.upstream
         ]
         strided = [u if u is None else cases.lay_out(u, layout) for u in values]
-        when = f"when the upstream gradient is {layout}. {causes.likely(causes.STRIDES)}"
-        if failure := _changed(both, both.gradients(values), both.gradients(strided), when):
+        when = f"when the upstream gradient is {layout}"
+        if failure := _changed(
+            both, both.gradients(values), both.gradients(strided), when, causes.STRIDES
+        ):
             return failure
     return None
 
@@ -214,8 +216,8 @@ def _after_another_call(both: _Pass) -> Verdict | None:
     before = later.gradients()
     with contextlib.suppress(Exception):
         subject.run(disturbed(case), holder=holder)
-    when = f"if another call comes before the backward pass. {causes.likely(causes.STATE)}"
-    return _changed(both, before, later.gradients(), when)
+    when = "if another call comes before the backward pass"
+    return _changed(both, before, later.gradients(), when, causes.STATE)
 
 
 def _diagnose(subject: Subject, case: Case) -> str:

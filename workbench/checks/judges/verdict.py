@@ -30,6 +30,8 @@ class Verdict(NamedTuple):
     #: What is wrong or unsure. For a case that passed or was skipped, a remark.
     message: str = ""
     picture: HeatMap | None = None
+    #: The likely cause of a failure, if the way in which it was found tells that.
+    cause: str = ""
 
 
 PASSED, SKIPPED = Verdict("passed"), Verdict("skipped")

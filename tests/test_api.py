@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import pickle
 import re
 from pathlib import Path
 
@@ -54,6 +55,14 @@ def public_api():
 
 def test_the_public_api_is_what_was_pinned():
     assert list(public_api()) == (HERE / "public_api.txt").read_text().splitlines()
+
+
+def test_public_names_stay_where_stored_pickles_look_for_them():
+    """An op's code may use any of them. The file holds each by its label, and is never made again."""
+    stored = pickle.loads((HERE / "public_names.pickle").read_bytes())
+    assert len(stored) > 60
+    for (module, name), value in stored.items():
+        assert getattr(importlib.import_module(module), name) is value
 
 
 def test_the_reference_and_the_docstrings_cover_it():

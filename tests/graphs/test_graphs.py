@@ -292,3 +292,20 @@ def test_vjp_names_a_node_without_a_backward(ops, culprit):
 
     with pytest.raises(wb.UnsupportedError, match=rf"node 1 \({culprit}\)"):
         wb.trace(model, X).vjp(X)
+
+
+def test_a_graph_warns_once_when_a_global_that_was_traced_changes(kernel):
+    helpers = "GAIN = {}\ndef block(a): return scale(a, k={} * GAIN)"
+    kernel.quiet("scale = wb.op(lambda x, *, k=1.0: k * x, name='scale')", helpers.format(2.0, 1))
+    kernel.quiet("graph = wb.trace(lambda a: block(a), x)", helpers.format(2.0, 1))
+    kernel.quiet("assert graph(x) == 2", "GAIN = 5.0")
+    assert "traced with an earlier GAIN" in kernel.run("graph(x)")
+    kernel.quiet("assert graph(x) == 2", helpers.format(5.0, 3))
+    assert "traced with an earlier block" in kernel.run("wb.trace(graph, x)")
+    kernel.quiet("del block", "assert graph(x) == 2")
+
+
+def test_a_dict_with_other_keys_is_told_which(ops):
+    graph = wb.trace(lambda d: d["a"], {"a": X})
+    with pytest.raises(wb.CallError, match=r"keys \['b'\] where it was traced with \['a'\]"):
+        graph({"b": X})

@@ -5,15 +5,17 @@ import itertools
 from collections.abc import Callable, Collection
 from typing import Any, Self
 
-from workbench import _native
+from workbench import _native, errors
 from workbench.cards.model import Card, Shown
 from workbench.errors import CallError, StaleError
+from workbench.graphs.globals import Globals
 from workbench.graphs.gradients import GraphPullback, Tape
 from workbench.graphs.plans import Place, Plan
 from workbench.graphs.showing import drawn, listed
 from workbench.graphs.tracing import Trace
 from workbench.graphs.values import Number, map_leaves, match_leaves
 from workbench.live import text
+from workbench.runtime.events import some
 from workbench.runtime.locks import Lock, uninterrupted
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
@@ -55,9 +57,10 @@ class Graph(Shown, text.Suggesting):
         """Run it. The arguments are laid out as those that it was traced with."""
         if _native.is_recording():  # Inside another trace, its calls become that one's nodes.
             trace = self._open_plan().trace
-            return (
-                self._function(*arrays) if trace.reads_specs else trace.replay(self._leaves(arrays))
-            )
+            if trace.reads_specs:
+                return self._function(*arrays)
+            self._warn_of_changed_globals()
+            return trace.replay(self._leaves(arrays))
         plan, _, results = self._run(arrays, tape=False)
         return plan.nest(results)
 
@@ -85,16 +88,30 @@ class Graph(Shown, text.Suggesting):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> Any:
+        raise errors.UnsupportedError(
+            f"The graph of {self._name} cannot be pickled or copied. Pickle its ops, and trace it "
+            "where they arrive, or export it with wb.to_onnx."
+        )
+
     def _open_plan(self) -> Plan:
         if self._plan is None:
             raise StaleError(f"The graph of {self._name} is closed. Trace it again.")
         return self._plan
+
+    def _warn_of_changed_globals(self) -> None:
+        if changed := self._globals.take_changed():
+            errors.warn(
+                f"The graph of {self._name} was traced with an earlier {some(changed)}, and "
+                "follows only edits to ops. Trace it again."
+            )
 
     def _run(
         self, arguments: tuple[Any, ...], *, tape: bool
     ) -> tuple[Plan, Tape | None, list[Any]]:
         plan = self._open_plan()
         inputs = self._inputs(self._leaves(arguments), plan.mutated)
+        self._warn_of_changed_globals()
         if plan.native.pending:
             for node in plan.trace.nodes:
                 node.holder._route()
@@ -168,6 +185,7 @@ class Graph(Shown, text.Suggesting):
         gc.disable()
         try:
             trace.run(self._function)
+            self._globals = Globals(self._function)
             self._plan = Plan(trace, trace.bindings)
         finally:
             if collecting:

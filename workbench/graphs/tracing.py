@@ -192,6 +192,8 @@ class Trace:
 def _caller() -> FrameType:
     """The user's frame that made the call being recorded."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("workbench."):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("workbench.", "contextlib")
+    ):
         frame = frame.f_back
     return frame

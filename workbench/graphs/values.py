@@ -141,6 +141,8 @@ def match_leaves(layout: Any, tree: Any) -> Iterator[Any]:
     ):
         for pair in zip(layout, tree, strict=True):
             yield from match_leaves(*pair)
+    elif isinstance(layout, dict) and isinstance(tree, dict):
+        raise ValueError(f"the keys {list(tree)} where it was traced with {list(layout)}")
     else:
         raise ValueError(
             f"{arrays.describe(tree)} where it was traced with {arrays.describe(layout)}"

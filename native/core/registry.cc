@@ -30,7 +30,7 @@ void Registry::Check(const Lock& lock, const Edit& edit) {
     entry.Current(lock);
     if (!edit.force && !entry.users_.empty()) {
       Fail(Fault::kInUse, op, "is in use by ", Join(entry.users_),
-           ". Close them first, or unregister with force=True.");
+           ". Close them, or the graphs that made them, or unregister with force=True.");
     }
   }
 }

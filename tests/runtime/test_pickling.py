@@ -85,6 +85,15 @@ def test_what_cannot_be_pickled_is_named(bench):
         pickle.dumps(bench.op(lambda x: lock and x, name="locked"))
 
 
+def test_handles_that_do_not_pickle_say_what_to_do(bench):
+    op = bench.op(lambda x: x, name="f")
+    op.backward(lambda grad, out, x: grad)
+    graph = wb.trace(op, X)
+    for handle in (op.holder(), op.revisions[0], op.vjp(X)[1], graph, graph.vjp(X)[1]):
+        with pytest.raises(wb.UnsupportedError, match=r"cannot be pickled or copied\. \w"):
+            pickle.dumps(handle)
+
+
 def test_a_pickle_from_the_future_or_another_python_says_so(bench):
     restore, (version, python, payload) = bench.op(lambda x: x, name="f").__reduce__()
     with pytest.raises(wb.LoadError, match="Upgrade"):

@@ -1,5 +1,6 @@
 """IPython magics."""
 
+from workbench import errors
 from workbench.errors import CallError
 from workbench.live.workbench import current
 
@@ -10,8 +11,12 @@ def kernel(line: str, cell: str) -> None:
 
     if not line.strip():
         raise CallError("%%kernel needs the name of an op, as in: %%kernel softsign")
+    name, registry = line.strip(), current().registry
+    if name not in registry:
+        advice = errors.suggest(name, registry) or " Run the cell with its @wb.op first."
+        raise errors.not_found(f"No op is named {name!r}.{advice}")
     # The blank line stands for the magic's own, so that the compiler counts as the cell does.
-    native.attach_text(current().registry[line.strip()], "\n" + cell, "cell")
+    native.attach_text(registry[name], "\n" + cell, "cell")
 
 
 def workbench(line: str) -> object:

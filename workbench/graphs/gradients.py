@@ -141,5 +141,10 @@ class GraphPullback:
         nested = tuple(map_leaves(of_input, part) for part in self._layout)
         return nested[0] if len(nested) == 1 else nested
 
+    def __reduce__(self) -> Any:
+        raise UnsupportedError(
+            "A pullback cannot be pickled or copied. Call it, and keep the result."
+        )
+
     def __repr__(self) -> str:
         return "pullback of a graph"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from workbench import _native
-from workbench.errors import CallError
+from workbench.errors import CallError, UnsupportedError
 from workbench.runtime.instance import Instance
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array, is_inexact
@@ -84,6 +84,12 @@ class Pullback:
         ]
         return self._instance.program.native.backward(
             self._instance, self._inputs, self._attributes, self._outputs, gradients
+        )
+
+    def __reduce__(self) -> Any:
+        raise UnsupportedError(
+            f"[{self._schema.name}] a pullback cannot be pickled or copied. "
+            "Pickle the op, and call vjp where it arrives."
         )
 
     def __repr__(self) -> str:

@@ -50,6 +50,8 @@ class Registry(Shown, Mapping[str, Op]):
         return lineage.current is not None or (load is not None and lineage.name in load)
 
     def __getitem__(self, name: str) -> Op:
+        if isinstance(name, Op):
+            raise errors.not_found(f"The registry goes by name. Give it {name.name!r}, not the op.")
         if name not in self:
             raise errors.not_found(f"No op is named {name!r}.{errors.suggest(name, self)}")
         return self._handle(self._catalog.lineages[name])

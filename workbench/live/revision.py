@@ -4,7 +4,7 @@ from typing import Any
 
 from workbench import _native
 from workbench.cards.model import Card, Shown, Table, Tags
-from workbench.errors import StaleError
+from workbench.errors import StaleError, UnsupportedError
 from workbench.live import pullback, summaries, text
 from workbench.live.holder import Holder
 from workbench.runtime.lineage import Lineage
@@ -49,6 +49,12 @@ class Revision(Shown, text.Suggesting, _native.Callable):
     def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
         """As `Op.vjp`, on this revision."""
         return pullback.vjp(self._route(), inputs, attrs, None)
+
+    def __reduce__(self) -> Any:
+        raise UnsupportedError(
+            f"[{self._program.name}] a revision cannot be pickled or copied. "
+            f"Pickle the op after op.rollback({self.number})."
+        )
 
     def _status(self) -> Tags:
         program = self._program

@@ -340,3 +340,70 @@ def test_timeit_covers_backends_and_revisions(gain):
     timings = wb.timeit(gain, attrs={"k": 3.0})
     assert [row[:2] for row in timings] == [(2, "cpp"), (2, "python"), (1, "python")]
     assert all(row.seconds > 0 for row in timings) and "relative" in repr(timings)
+
+
+def test_a_kernel_warns_once_when_an_op_that_it_stands_in_for_changes(kernel):
+    ops = """
+        inner = wb.op(lambda x: {} * x, name="inner")
+        middle = wb.op(lambda x: inner(x), name="middle")
+        outer = wb.op(lambda x: helper(x), name="outer")
+        outer.infer(lambda x: x)
+        def helper(x): return middle(x)
+    """
+    port = "%%kernel outer\n" + cpp("2 * x[i]", "wb::In<T> x, wb::Out<T> y")
+    kernel.quiet(ops.format(2), port, ops.format(2), "assert outer(x) == 2")
+    kernel.quiet("inner.infer(lambda x: x);", "assert outer(x) == 2", ops.format(3))
+    assert "[outer] its C++ kernel still runs, but is older than inner" in kernel.run("outer(x)")
+    kernel.quiet("assert outer(x) == 2", ops.format(4), port, "assert outer(x) == 2")
+
+
+def test_a_script_is_warned_of_such_a_change_before_the_op_is_used(bench, gain):
+    outer = bench.op(lambda x, *, k=2.0: gain(x, k=k), name="outer")
+    outer.infer(lambda x: x)
+    outer.cpp(cpp("k * x[i]"))
+    graph = wb.trace(outer, X)
+    define(bench, -1)
+    with pytest.warns(UserWarning, match="older than gain"):
+        graph(X)
+    assert "although it is older than gain" in repr(outer)
+    gain.rollback()
+    assert outer(1.0) == 2 and "which is the newer kernel" in repr(outer)
+
+
+def test_a_file_that_gives_all_three_has_nothing_to_be_warned_of(bench, save):
+    text = """
+        inner = wb.op(lambda x, *, k=2.0: late(x), name="inner")
+        outer = wb.op(lambda x, *, k=2.0: inner(x), name="outer")
+        outer.infer(lambda x: x)
+        outer.cpp({!r})
+        def late(x): return {} * x
+    """
+    for factor in (2, 3):
+        source = bench.load(save(a=text.format(cpp(f"{factor} * x[i]"), factor)))
+        assert source.outer(1.0) == factor
+
+
+def test_a_header_of_source_text_is_followed(bench, gain, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("c.h").write_text("#define C 2")
+    gain.cpp('#include "c.h"\n' + cpp("C * x[i]"))
+    assert gain(1.0) == 2
+    monkeypatch.chdir("/")
+    (tmp_path / "c.h").write_text("#define C 9")
+    bench.reload()
+    assert gain(1.0) == 9
+
+
+def test_outputs_in_another_order_and_a_forgotten_status_do_not_build(bench):
+    op = bench.op(lambda x: (x + 1, x + 2), name="two", outputs=("p", "q"))
+    op.infer(lambda x: (x, x))
+    with pytest.raises(wb.BuildError, match="another order"):
+        op.cpp("void kernel(wb::In<float> x, wb::Out<float> q, wb::Out<float> p) {}")
+    with pytest.raises(wb.BuildError, match="return"):
+        op.cpp("int kernel(wb::In<float> x, wb::Out<float> p, wb::Out<float> q) {}")
+
+
+def test_a_value_that_its_parameter_cannot_hold_names_it(gain):
+    gain.cpp(cpp("k * x[i]", "wb::Block, wb::In<T> x, wb::Out<T> y, T k"))
+    with pytest.raises(wb.WorkbenchError, match="parameter `k` cannot hold"):
+        gain(np.arange(3), k=2.5)

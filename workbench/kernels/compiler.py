@@ -22,6 +22,7 @@ _FLAGS = [
     "-std=c++17",
     "-O3",
     "-fno-math-errno",
+    "-Werror=return-type",  # A kernel that forgets its status would crash.
     "-fPIC",
     "-shared",
     "-pipe",

@@ -14,6 +14,7 @@ from workbench.errors import BuildError, CallError, ContractError, UnsupportedEr
 from workbench.kernels import compiler, slots, sources
 from workbench.kernels.parameters import Parameter, Prototype, read_prototype
 from workbench.kernels.sources import CppSource
+from workbench.runtime.callees import Callees
 from workbench.runtime.launches import FRESH, Declaration, Launch, Slot, SlotKind, load_binary
 from workbench.schema.arrays import describe
 from workbench.schema.schema import Arity, Port, Ports, Schema
@@ -92,6 +93,8 @@ class CppKernel:
         self.source = source
         #: It is in the op's fingerprint, so that the same text with other flags is an edit.
         self._recipe = compiler.recipe(source)[1] if recipe is None else recipe
+        #: None in an unpickled copy, which follows no edits.
+        self.callees: Callees | None = None
         self._binaries: dict[tuple[str, ...], bytes] = {}
 
     def __reduce__(self) -> Any:
@@ -141,7 +144,9 @@ class CppKernel:
         types = tuple(_TYPES[dtypes.get(name, "float32")] for name in wanted)
         if types not in self._binaries:
             kernel = f"kernel<{', '.join(types)}>" if prototype.template else "kernel"
-            body = f"return wb::detail::Run(&{kernel}, slots, block, count);"
+            names = "".join(f'"{name}", ' for name in prototype.names)
+            body = f"const char* names[] = {{{names}nullptr}};"
+            body += f" return wb::detail::Run(&{kernel}, names, slots, block, count);"
             entry = f"{_ENTRY.format('wb_kernel')} {{ {body} }}"
             text = "\n".join([kernel, *(text for _, text in self.source.files)])
             used = [

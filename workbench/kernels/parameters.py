@@ -56,6 +56,11 @@ class Prototype(NamedTuple):
     outputs: list[Parameter]
     attributes: list[Parameter]
 
+    @property
+    def names(self) -> list[str]:
+        given = [*self.inputs, *self.outputs, *self.attributes]
+        return [""] * self.has_block + [parameter.name for parameter in given]
+
 
 def read_prototype(text: str, schema: Schema) -> Prototype:
     def refuse(problem: str) -> NoReturn:
@@ -64,7 +69,10 @@ def read_prototype(text: str, schema: Schema) -> Prototype:
     found = list(_KERNEL.finditer(_NOISE.sub(" ", text)))
     found = [match for match in found if match["template"] != ""] or found
     if len(found) != 1:
-        refuse(f"the C++ source must define one function named `kernel`, and has {len(found)}.")
+        refuse(
+            "the C++ source must define one function named `kernel` that returns void or int, "
+            f"and has {len(found)}."
+        )
     template = {
         part.partition("=")[0].split()[-1]: "=" in part
         for part in _split(found[0]["template"] or "")
@@ -98,14 +106,18 @@ def read_prototype(text: str, schema: Schema) -> Prototype:
             refuse(f"{problem}, but its C++ parameter is `{parameter.text}`.")
 
     inputs, rest = parameters[: len(schema.inputs)], parameters[len(schema.inputs) :]
-    attributes = rest[len(outputs) :]
-    for given, names in ((inputs, schema.inputs), (attributes, schema.attributes)):
+    results, attributes = rest[: len(outputs)], rest[len(outputs) :]
+    for given, names in (
+        (inputs, schema.inputs),
+        (results, outputs),
+        (attributes, schema.attributes),
+    ):
         order, theirs = [p.name for p in names], [p.name for p in given]
         if order != theirs and sorted(order) == sorted(theirs):
             refuse(
                 f"the op has ({', '.join(order)}), but the C++ kernel has them in another order."
             )
-    return Prototype(template, has_block, inputs, rest[: len(outputs)], attributes)
+    return Prototype(template, has_block, inputs, results, attributes)
 
 
 def _split(text: str) -> list[str]:

@@ -26,7 +26,7 @@ class Holder(Shown, text.Suggesting, _native.Callable):
         self._target = self._native = native
 
     def _route(self) -> _native.Holder:
-        self._catalog.settle(self._lineage)
+        self._catalog.settle_for_call(self._lineage)
         return self._native
 
     def _follow(self) -> Instance:

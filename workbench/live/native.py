@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from workbench.cards.model import Card, Code, Shown, Table
@@ -12,6 +13,7 @@ from workbench.loading.disk import Disk
 from workbench.loading.followed import FollowedFiles
 from workbench.loading.modules import Unit
 from workbench.runtime import origins
+from workbench.runtime.callees import Callees
 from workbench.runtime.definition import CPP, fingerprint
 from workbench.runtime.launches import Launch
 from workbench.runtime.program import Program
@@ -36,16 +38,34 @@ def attach(op: "Op", given: object) -> None:
     path = os.path.expanduser(given)
     beside = os.path.join(os.path.dirname(module.get("__file__") or ""), path)
     path = os.path.abspath(beside if os.path.exists(beside) else path)
-    if isinstance(module.get("__loader__"), Unit):
-        _attach(op, sources.from_path(path, _reader(module["__loader__"])))
-        return None
+    _attach_following(op, lambda read: sources.from_path(path, read), is_file=True)
 
+
+def attach_text(op: "Op", source: str, name: str) -> None:
+    loader = _loader()
+    path = os.path.join(os.path.dirname(loader.run.path) if loader else os.getcwd(), name)
+    _attach_following(op, lambda read: sources.from_text(source, path, read), is_file=False)
+
+
+def _loader() -> Unit | None:
+    """That of the source's file which is being run."""
+    loader = (origins.importing_module() or {}).get("__loader__")
+    return loader if isinstance(loader, Unit) else None
+
+
+def _attach_following(
+    op: "Op", read: Callable[[sources.Reader], sources.CppSource], *, is_file: bool
+) -> None:
+    """Attach it now, and again whenever a file that was read for it changes."""
+    if loader := _loader():  # The source reloads with all that its files read.
+        _attach(op, read(_reader(loader)))
+        return
     seen = Disk()
-    kernel = _attach(op, sources.from_path(path, _reader(seen)))
+    kernel = _attach(op, read(_reader(seen)))
 
     def remake(disk: Disk) -> None:
         nonlocal kernel
-        kernel = _attach(op, sources.from_path(path, _reader(disk)), again=True)
+        kernel = _attach(op, read(_reader(disk)), again=True)
 
     def wanted() -> bool:
         definition = op._catalog.newest(op._lineage)
@@ -54,19 +74,9 @@ def attach(op: "Op", given: object) -> None:
             rule is not None and rule.function.source == kernel.source
         )
 
-    op._bench._follower.follow(op.name, FollowedFiles(seen, remake, wanted))
-    return None
-
-
-def attach_text(op: "Op", source: str, name: str) -> None:
-    module = origins.importing_module() or {}
-    loader = module.get("__loader__")
-    if isinstance(loader, Unit):
-        path, read = os.path.join(os.path.dirname(loader.run.path), name), _reader(loader)
-    else:
-        path, read = name, sources.read_file
-    _attach(op, sources.from_text(source, path, read))
-    if op._lineage.followed and not isinstance(loader, Unit):
+    if is_file or len(kernel.source.files) > 1:
+        op._bench._follower.follow(op.name, FollowedFiles(seen, remake, wanted))
+    elif op._lineage.followed:
         op._bench._follower.follow(op.name, None)
 
 
@@ -93,6 +103,8 @@ def _attach(op: "Op", source: sources.CppSource, *, again: bool = False) -> CppK
             continue  # It is from an older signature, or the kernel is for other dtypes.
     if not built:
         kernel.build_for_float32(definition.schema)
+    with catalog.lock:
+        kernel.callees = Callees(lineage, trial.source, catalog.is_waiting)
     if again:
         catalog.replace_rule(lineage, CPP, kernel)
     else:

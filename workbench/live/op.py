@@ -53,6 +53,7 @@ class Op(Shown, text.Suggesting, _native.Callable):
         catalog, lineage = self._catalog, self._lineage
         if preview := catalog.preview(lineage):
             return preview[1]
+        catalog.settle_for_call(lineage)
         catalog.current(lineage)
         if self._target is not None and not self._target.closed:
             return self._target

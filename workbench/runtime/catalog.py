@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from workbench import _native, errors
 from workbench.runtime import files, origins
+from workbench.runtime.callees import callees_of
 from workbench.runtime.cells import Cell, notebook
 from workbench.runtime.definition import Definition, Fingerprinted, fingerprint, rebound
 from workbench.runtime.drafts import Draft
@@ -163,6 +164,7 @@ class Catalog:
 
     def _drafted(self, lineage: Lineage, draft: Draft) -> None:
         self._flag(lineage)
+        self._touch_callers(lineage)
         if draft.cell is None:
             # If a loop redefines the op before using it, its variables will have moved on by then.
             self._written[lineage.name] = self._resolve(lineage, [], ended=True, failed=False)
@@ -182,6 +184,21 @@ class Catalog:
             self._flag(lineage)
         if notice:
             notice.deliver()
+
+    def settle_for_call(self, lineage: Lineage) -> None:
+        """Also warn of a C++ kernel that is out of date, which merely looking must not."""
+        self.settle(lineage)
+        if not lineage.callees_touched:
+            return
+        callees = callees_of(lineage.current)
+        for callee in list(callees.digests) if callees else ():
+            if self.lineages.get(callee.name) is callee:  # It may be another workbench's.
+                self.settle(callee)
+        with self.lock:
+            lineage.callees_touched = False
+            self._flag(lineage)
+        if callees:
+            callees.warn()
 
     def settle_all(self) -> None:
         for name in list(self._drafts):
@@ -230,10 +247,18 @@ class Catalog:
                 lineage.notice = notice
                 self._flag(lineage)
 
-    def _flag(self, lineage: Lineage) -> None:
+    def is_waiting(self, lineage: Lineage) -> bool:
+        """Whether a draft or a load has a definition of the op that is not committed."""
         draft = self._drafts.get(lineage.name)
-        waiting = (draft and draft.uncommitted) or lineage.name in self._loading or lineage.notice
-        lineage.entry.pending = bool(waiting)
+        return bool(draft and draft.uncommitted) or lineage.name in self._loading
+
+    def _flag(self, lineage: Lineage) -> None:
+        to_tell = lineage.notice is not None or lineage.callees_touched
+        lineage.entry.pending = self.is_waiting(lineage) or to_tell
+
+    def _touch_callers(self, lineage: Lineage) -> None:
+        for callees in lineage.called_by:
+            callees.caller.callees_touched = callees.caller.entry.pending = True
 
     # Committing
 
@@ -318,6 +343,11 @@ class Catalog:
                     revision = f"{lineage.name} (revision {program.number})"
                     news.setdefault(kind if lineage.current else "added", []).append(revision)
                 lineage.install(program, source, undo)
+                for callees in lineage.called_by:
+                    callees.note_committed(lineage)
+                self._touch_callers(lineage)
+                if callees_of(program):  # It may be an old revision, back again.
+                    lineage.callees_touched = lineage.entry.pending = True
             for name in remove or ():
                 ended.append(self.lineages[name].end())
             for kind, names in news.items():

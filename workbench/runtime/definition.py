@@ -143,6 +143,8 @@ class Fingerprinted:
     snapshot: Snapshot
     digest: str
     kernel_digest: str
+    #: The objects that the kernel reaches and cannot look into. The ops that it calls are there.
+    kernel_objects: list[Any]
 
 
 def fingerprint(definition: Definition, *earlier: Fingerprinted | None) -> Fingerprinted:
@@ -155,10 +157,11 @@ def fingerprint(definition: Definition, *earlier: Fingerprinted | None) -> Finge
     digest = kernel_digest = snapshot.add(label, definition.kernel)
     for kind, part in sorted(definition.parts.items()):
         digest = kernel_digest = snapshot.add(kind, part)
+    kernel_objects = list(snapshot.opaque())
     for kind, rule in sorted(definition.rules.items()):
         digest = snapshot.add(f"{kind} {kind == CPP and rule.outdated}", rule.function)
     snapshot.finish()
-    return Fingerprinted(definition, snapshot, digest, kernel_digest)
+    return Fingerprinted(definition, snapshot, digest, kernel_digest, kernel_objects)
 
 
 def rebound(before: Fingerprinted) -> Fingerprinted:

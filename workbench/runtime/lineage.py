@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from workbench import _native, errors
 from workbench.runtime.cells import Cell
@@ -10,6 +10,9 @@ from workbench.runtime.definition import Fingerprinted
 from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.locks import WeakSet
 from workbench.runtime.program import Program
+
+if TYPE_CHECKING:
+    from workbench.runtime.callees import Callees
 
 KEPT_REVISIONS = 20
 
@@ -61,6 +64,10 @@ class Lineage:
         #: The files that its C++ kernel is watched in, unless a source's file attached it.
         self.followed: Owner | None = None
         self.notice: Notice | None = None
+        #: One for each C++ kernel that stands in for Python code which calls this op.
+        self.called_by: WeakSet[Callees] = WeakSet()
+        #: Whether an op that its own C++ kernel stands in for may have changed.
+        self.callees_touched = False
         self.default_holder: _native.Holder | None = None
         self._holders: WeakSet[_native.Holder] = WeakSet()
         self._holders_made = 0

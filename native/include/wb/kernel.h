@@ -125,18 +125,24 @@ namespace detail {
 enum Tag : uint64_t { kNone, kInt, kFloat, kText, kList, kArray, kInlineArray };
 
 struct Mismatch : std::exception {
-  const char* what() const noexcept override {
-    return "a parameter's C++ type does not fit the value that the op was given";
+  explicit Mismatch(const char* name) {
+    __builtin_snprintf(text, sizeof text,
+                       "the type of parameter `%.60s` cannot hold the value that the op was given. "
+                       "Use one that can, such as double or int64_t for a number.",
+                       name);
   }
+  const char* what() const noexcept override { return text; }
+  char text[256];
 };
 
 struct Reader {
   const uint64_t* next;
   Block block;
+  const char* const* name;  ///< Of the parameter that is being read.
 
   uint64_t Take() { return *next++; }
   void Expect(Tag tag) {
-    if (Take() != tag) throw Mismatch();
+    if (Take() != tag) throw Mismatch(*name);
   }
   const char* Bytes(uint64_t size) {
     const char* bytes = reinterpret_cast<const char*>(next);
@@ -170,7 +176,7 @@ template <class T>
 void Fill(Reader& reader, Array<T>& array, Rank<3>) {
   const uint64_t tag = reader.Take();
   if (tag == kNone) return;
-  if (tag < kArray || reader.Take() != kCode<std::remove_const_t<T>>) throw Mismatch();
+  if (tag < kArray || reader.Take() != kCode<std::remove_const_t<T>>) throw Mismatch(*reader.name);
   array.size = static_cast<int64_t>(reader.Take());
   array.ndim = static_cast<int64_t>(reader.Take());
   array.shape = reinterpret_cast<const int64_t*>(reader.next);
@@ -221,12 +227,12 @@ void Fill(Reader& reader, Number& number, Rank<0>) {
     number = static_cast<Number>(value);
     if constexpr (std::is_integral_v<Number>) {
       if (static_cast<int64_t>(number) != value || (value < 0 && std::is_unsigned_v<Number>))
-        throw Mismatch();
+        throw Mismatch(*reader.name);
     }
   } else if (tag == kFloat && !std::is_integral_v<Number>) {
     number = static_cast<Number>(Bits<double>(reader.Take()));
   } else {
-    throw Mismatch();
+    throw Mismatch(*reader.name);
   }
 }
 
@@ -234,6 +240,13 @@ template <class T>
 T Read(Reader& reader) {
   T value{};
   Fill(reader, value, Rank<3>());
+  return value;
+}
+
+template <class T>
+T ReadParameter(Reader& reader) {
+  T value = Read<T>(reader);
+  ++reader.name;
   return value;
 }
 
@@ -253,9 +266,11 @@ struct Call {
 };
 
 template <class Result, class... Parameters>
-int Run(Result (*kernel)(Parameters...), const uint64_t* slots, uint32_t block, uint32_t count) {
-  [[maybe_unused]] Reader reader{slots, {block, count}};
-  return Call<Result, Parameters...>{kernel, Read<std::decay_t<Parameters>>(reader)...}.status;
+int Run(Result (*kernel)(Parameters...), const char* const* names, const uint64_t* slots,
+        uint32_t block, uint32_t count) {
+  [[maybe_unused]] Reader reader{slots, {block, count}, names};
+  return Call<Result, Parameters...>{kernel, ReadParameter<std::decay_t<Parameters>>(reader)...}
+      .status;
 }
 
 }  // namespace detail

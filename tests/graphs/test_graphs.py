@@ -305,6 +305,37 @@ def test_a_graph_warns_once_when_a_global_that_was_traced_changes(kernel):
     kernel.quiet("del block", "assert graph(x) == 2")
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("w", "w = np.ones(())"), ("model", "def model(a): return mul(a, 3)"), ("K", "K = 3")],
+)
+def test_so_it_does_for_an_equal_array_its_own_function_and_a_nested_graphs(kernel, name, cell):
+    kernel.quiet("""
+        mul, w, K = wb.op(lambda a, b: a * b, name="mul"), np.ones(()), 2
+        nested = wb.trace(lambda a: mul(a, K), x)
+        def model(a): return mul(nested(a), w)
+        graph = wb.trace(model, x)
+    """)
+    assert f"traced with an earlier {name}," in kernel.run(f"{cell}\ngraph(x)")
+
+
+def test_so_it_does_for_a_function_of_a_loaded_file(python, save):
+    text = "m = wb.op(lambda a, b: a * b, name='m')\ndef model(x): return m(x, 2)"
+    program = """
+        import pathlib, sys, warnings
+        sys.path.insert(0, sys.argv[1])
+        import a
+        wb.load(sys.argv[1])
+        for old, new in ["*+", "23", "34"]:
+            graph, file = wb.trace(a.model, 1.0), pathlib.Path(a.__file__)
+            file.write_text(file.read_text().replace(old, new))
+            wb.reload()
+            with warnings.catch_warnings(record=True) as caught:
+                print(graph(1.0), len(caught))
+    """
+    assert python(program, save(a=text)).split("\n") == ["3.0 0", "3.0 1", "4.0 1"]
+
+
 def test_a_dict_with_other_keys_is_told_which(ops):
     graph = wb.trace(lambda d: d["a"], {"a": X})
     with pytest.raises(wb.CallError, match=r"keys \['b'\] where it was traced with \['a'\]"):

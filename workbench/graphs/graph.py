@@ -43,7 +43,7 @@ class Graph(Shown, text.Suggesting):
     """Op calls in program order, made by `wb.trace`. It follows edits and new input shapes."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self._function = function
+        self.__wrapped__ = function
         self._name = getattr(function, "__name__", type(function).__name__)
         self._lock = Lock()
         self._plan: Plan | None = None
@@ -58,7 +58,7 @@ class Graph(Shown, text.Suggesting):
         if _native.is_recording():  # Inside another trace, its calls become that one's nodes.
             trace = self._open_plan().trace
             if trace.reads_specs:
-                return self._function(*arrays)
+                return self.__wrapped__(*arrays)
             self._warn_of_changed_globals()
             return trace.replay(self._leaves(arrays))
         plan, _, results = self._run(arrays, tape=False)
@@ -184,8 +184,8 @@ class Graph(Shown, text.Suggesting):
         collecting = gc.isenabled()
         gc.disable()
         try:
-            trace.run(self._function)
-            self._globals = Globals(self._function)
+            trace.run(self.__wrapped__)
+            self._globals = Globals(self.__wrapped__)
             self._plan = Plan(trace, trace.bindings)
         finally:
             if collecting:

@@ -34,7 +34,7 @@ def write(subject: Any, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
             raise CallError("to_onnx takes no attributes for a graph. Its function gives them.")
         specs = iter(subject._open_plan().trace.inputs)
         inputs = inputs or map_leaves(lambda _: next(specs)._spec, subject._layout)
-        name, function, names = subject._name, subject, _parameters(subject._function)
+        name, function, names = subject._name, subject, _parameters(subject.__wrapped__)
     elif isinstance(subject, _native.Callable):
         name = subject._lineage.name  # type: ignore[attr-defined]
         function, inputs, names = _as_function(subject, inputs, attrs)

@@ -45,6 +45,7 @@ def public_api():
     yield from lines_of("wb", wb)
     for name in DIALECTS:
         yield from lines_of(name, importlib.import_module(f"workbench.dialects.{name}"))
+    yield f"workbench {' '.join(cli._parser()._option_string_actions)}"
     for name, command in cli._parser()._subparsers._group_actions[0].choices.items():
         words = (
             each.option_strings[-1] if each.option_strings else each.metavar

@@ -56,13 +56,13 @@ class MissingError(UnsupportedError, ImportError):
     """An optional dependency is not installed."""
 
 
-class _NotFoundError(WorkbenchError, KeyError):
+class NotFoundError(WorkbenchError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes.
 
 
 def not_found(message: str) -> KeyError:
-    return _NotFoundError(message)
+    return NotFoundError(message)
 
 
 def require(package: str, extra: str) -> None:

@@ -1,6 +1,7 @@
 """The `workbench` command."""
 
 import argparse
+import importlib.metadata
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ _EXIT_CODES = (
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="workbench")
+    version = importlib.metadata.version("op-workbench")
+    parser.add_argument("--version", action="version", version=f"op-workbench {version}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

@@ -353,7 +353,10 @@ def test_a_kernel_warns_once_when_an_op_that_it_stands_in_for_changes(kernel):
     port = "%%kernel outer\n" + cpp("2 * x[i]", "wb::In<T> x, wb::Out<T> y")
     kernel.quiet(ops.format(2), port, ops.format(2), "assert outer(x) == 2")
     kernel.quiet("inner.infer(lambda x: x);", "assert outer(x) == 2", ops.format(3))
-    assert "[outer] its C++ kernel still runs, but is older than inner" in kernel.run("outer(x)")
+    assert (
+        "[outer] its C++ kernel still runs, but is older than the Python kernel of inner"
+        in kernel.run("outer(x)")
+    )
     kernel.quiet("assert outer(x) == 2", ops.format(4), port, "assert outer(x) == 2")
 
 
@@ -363,9 +366,9 @@ def test_a_script_is_warned_of_such_a_change_before_the_op_is_used(bench, gain):
     outer.cpp(cpp("k * x[i]"))
     graph = wb.trace(outer, X)
     define(bench, -1)
-    with pytest.warns(UserWarning, match="older than gain"):
+    with pytest.warns(UserWarning, match="Python kernel of gain"):
         graph(X)
-    assert "although it is older than gain" in repr(outer)
+    assert "although it is older than the Python kernel of gain" in repr(outer)
     gain.rollback()
     assert outer(1.0) == 2 and "which is the newer kernel" in repr(outer)
 
@@ -383,15 +386,52 @@ def test_a_file_that_gives_all_three_has_nothing_to_be_warned_of(bench, save):
         assert source.outer(1.0) == factor
 
 
+@pytest.mark.parametrize("edit", [(3, 1), (2, 5)])
+def test_a_file_that_adds_the_same_cpp_to_other_python_warns_once(bench, save, edit):
+    text = """
+        inner = wb.op(lambda x, *, k=2.0: {} * x, name="inner")
+        outer = wb.op(lambda x, *, k=2.0: {} * inner(x), name="outer")
+        outer.infer(lambda x: x)
+        outer.cpp({!r})
+    """
+    outer = bench.load(save(a=text.format(2, 1, cpp("2 * x[i]")))).outer
+    bench.load(save(a=text.format(*edit, cpp("2 * x[i]"))))
+    with pytest.warns(UserWarning, match="older than the Python kernel"):
+        assert outer(1.0) == 2
+    bench.load(save(a=text.format(*edit, cpp("2 * x[i]")) + "    # A comment."))
+    assert outer(1.0) == 2
+    bench.load(save(a=text.format(7, 1, cpp("7 * x[i]"))))
+    assert outer(1.0) == 7 and "which is the newer kernel" in repr(outer)
+
+
+def test_a_cell_that_adds_the_same_cpp_to_other_python_warns_once(kernel):
+    cell = "f = wb.op(lambda x, *, k=2.0: {} * x, name='f')\nf.infer(lambda x: x)\nf.cpp({!r})"
+    same = cpp("2 * x[i]")
+    kernel.quiet(
+        cell.format(2, same), cell.format(2, same), "assert f(x) == 2", cell.format(3, same)
+    )
+    assert "older than the Python kernel of f" in kernel.run("f(x)")
+    kernel.quiet(cell.format(4, same), f"f.cpp({same!r})", "assert f(x) == 2")
+
+
 def test_a_header_of_source_text_is_followed(bench, gain, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("c.h").write_text("#define C 2")
+    gain(X)
     gain.cpp('#include "c.h"\n' + cpp("C * x[i]"))
     assert gain(1.0) == 2
     monkeypatch.chdir("/")
     (tmp_path / "c.h").write_text("#define C 9")
     bench.reload()
     assert gain(1.0) == 9
+    assert define(bench, -1)(1.0) == -2
+    (tmp_path / "c.h").write_text("#define C 10")
+    bench.reload()
+    assert (gain(1.0), gain.on("cpp")(1.0)) == (-2, 10)
+    (tmp_path / "c.h").write_text("#define C 10\nint unfinished")
+    with pytest.raises(wb.BuildError, match="expected") as caught:
+        bench.reload()
+    assert "generated.cc" not in str(caught.value)
 
 
 def test_outputs_in_another_order_and_a_forgotten_status_do_not_build(bench):

@@ -121,9 +121,12 @@ def _compile(command: tuple[str, ...], source: CppSource, before: str, after: st
 def _abridge(report: str) -> str:
     """The errors with their quoted lines, less the notes and the trail through generated code."""
     kept, keeping = [], True
+    # An error in the user's text confuses the compiler about the generated code after it.
+    in_users_text = re.search(r"^(?!generated\.cc).+:\d+: (fatal )?error:", report, re.M)
     for line in report.splitlines():
         if not re.match(r"\s*(\d+ )?\|", line):
             aside = re.search(r": (note:|warning:|In |  +required )|^(In file| +from )", line)
             keeping = not aside or ("required from here" in line and "generated.cc" not in line)
+            keeping &= not (in_users_text and line.startswith("generated.cc"))
         kept += [line] * keeping
     return "\n".join(kept[:_MOST_LINES] + ["..."] * (len(kept) > _MOST_LINES))

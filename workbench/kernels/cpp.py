@@ -14,8 +14,8 @@ from workbench.errors import BuildError, CallError, ContractError, UnsupportedEr
 from workbench.kernels import compiler, slots, sources
 from workbench.kernels.parameters import Parameter, Prototype, read_prototype
 from workbench.kernels.sources import CppSource
-from workbench.runtime.callees import Callees
 from workbench.runtime.launches import FRESH, Declaration, Launch, Slot, SlotKind, load_binary
+from workbench.runtime.originals import Originals
 from workbench.schema.arrays import describe
 from workbench.schema.schema import Arity, Port, Ports, Schema
 from workbench.schema.spec import Spec
@@ -94,7 +94,7 @@ class CppKernel:
         #: It is in the op's fingerprint, so that the same text with other flags is an edit.
         self._recipe = compiler.recipe(source)[1] if recipe is None else recipe
         #: None in an unpickled copy, which follows no edits.
-        self.callees: Callees | None = None
+        self.originals: Originals | None = None
         self._binaries: dict[tuple[str, ...], bytes] = {}
 
     def __reduce__(self) -> Any:

@@ -13,9 +13,10 @@ from workbench.loading.disk import Disk
 from workbench.loading.followed import FollowedFiles
 from workbench.loading.modules import Unit
 from workbench.runtime import origins
-from workbench.runtime.callees import Callees
 from workbench.runtime.definition import CPP, fingerprint
 from workbench.runtime.launches import Launch
+from workbench.runtime.lineage import Lineage
+from workbench.runtime.originals import Originals
 from workbench.runtime.program import Program
 from workbench.schema.arrays import describe
 
@@ -103,13 +104,23 @@ def _attach(op: "Op", source: sources.CppSource, *, again: bool = False) -> CppK
             continue  # It is from an older signature, or the kernel is for other dtypes.
     if not built:
         kernel.build_for_float32(definition.schema)
+    # The same text is no newer for a header's edit, or for being run along with the Python kernel.
+    before = _latest_kernel(lineage) if again or catalog.is_being_defined(lineage) else None
+    kept = before.originals if before and before.source.text == source.text else None
     with catalog.lock:
-        kernel.callees = Callees(lineage, trial.source, catalog.is_waiting)
+        kernel.originals = kept or Originals(lineage, catalog.is_waiting)
+        kernel.originals.add_callees_of(trial.source)
     if again:
-        catalog.replace_rule(lineage, CPP, kernel)
+        catalog.replace_rule(lineage, CPP, kernel, renewed=not kept)
     else:
         catalog.attach(lineage, CPP, kernel)
     return kernel
+
+
+def _latest_kernel(lineage: Lineage) -> CppKernel | None:
+    programs = [lineage.current, *reversed(lineage.history)]
+    rules = (program.definition.rules.get(CPP) for program in programs if program)
+    return next((rule.function for rule in rules if rule), None)
 
 
 def declared(op: "Op", program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launches:

@@ -4,10 +4,10 @@ import re
 
 from workbench.cards.model import Code, Stack, Tags, Value
 from workbench.runtime import listing
-from workbench.runtime.callees import callees_of
 from workbench.runtime.definition import CPP
 from workbench.runtime.events import some
 from workbench.runtime.lineage import Lineage
+from workbench.runtime.originals import originals_of
 from workbench.runtime.program import Program
 from workbench.schema.schema import Arity, Attribute, Port
 
@@ -36,8 +36,8 @@ def _choice(program: Program) -> str:
     first, *others = program.backends
     if CPP not in program.backends:
         return f"{first}, in preference to {' and '.join(others)}"
-    if (callees := callees_of(program)) and (changed := callees.changed()):
-        return f"cpp, although it is older than {some(list(changed))}, which the other kernel calls"
+    if (originals := originals_of(program)) and (changed := originals.changed()):
+        return f"cpp, although it is older than the Python kernel of {some(list(changed))}"
     if first == CPP:
         return f"cpp, which is the newer kernel; the other is {' or '.join(others)}"
     if program.definition.rules[CPP].outdated:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from workbench import _native, errors
 from workbench.runtime import files, origins
-from workbench.runtime.callees import callees_of
 from workbench.runtime.cells import Cell, notebook
 from workbench.runtime.definition import Definition, Fingerprinted, fingerprint, rebound
 from workbench.runtime.drafts import Draft
@@ -15,6 +14,7 @@ from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.files import FileRun, Load
 from workbench.runtime.lineage import Lineage, Notice
 from workbench.runtime.locks import Lock, WeakSet, uninterrupted
+from workbench.runtime.originals import originals_of
 from workbench.runtime.program import Program
 
 _CATALOGS: "WeakSet[Catalog]" = WeakSet()
@@ -146,15 +146,21 @@ class Catalog:
             ]
         return [kept.example for kept in lineage.examples]
 
-    def replace_rule(self, lineage: Lineage, kind: str, function: Any) -> None:
-        """Commit a new version of a rule, which stays as much the op's own as it was."""
+    def is_being_defined(self, lineage: Lineage) -> bool:
+        """Whether this run gave the op its kernel, so that what it attaches is the op's own."""
+        load, draft = self.load(), self._drafts.get(lineage.name)
+        in_this_cell = draft and draft.own and draft.cell is notebook.current_cell()
+        return bool(in_this_cell or (load and lineage.name in load))
+
+    def replace_rule(self, lineage: Lineage, kind: str, function: Any, *, renewed: bool) -> None:
+        """Commit a new version of a rule, as much the op's own, and unless `renewed` as old."""
         with self.lock:
             self.finish_draft(lineage)
             current = self._registered(lineage)
-            own = kind in current.definition.rules and current.definition.rules[kind].own
-            source = fingerprint(
-                current.definition.with_rule(kind, function, own=own), current.source
-            )
+            old = current.definition.rules.get(kind)
+            definition = current.definition.with_rule(kind, function, own=bool(old and old.own))
+            definition.rules[kind].outdated = bool(old and old.outdated and not renewed)
+            source = fingerprint(definition, current.source)
             self.swap([Step(lineage, lineage.program_for(source, current), source)])
 
     def _draft(self, lineage: Lineage, cell: Cell | None) -> Draft:
@@ -164,7 +170,7 @@ class Catalog:
 
     def _drafted(self, lineage: Lineage, draft: Draft) -> None:
         self._flag(lineage)
-        self._touch_callers(lineage)
+        self._touch_copies(lineage)
         if draft.cell is None:
             # If a loop redefines the op before using it, its variables will have moved on by then.
             self._written[lineage.name] = self._resolve(lineage, [], ended=True, failed=False)
@@ -188,17 +194,17 @@ class Catalog:
     def settle_for_call(self, lineage: Lineage) -> None:
         """Also warn of a C++ kernel that is out of date, which merely looking must not."""
         self.settle(lineage)
-        if not lineage.callees_touched:
+        if not lineage.originals_touched:
             return
-        callees = callees_of(lineage.current)
-        for callee in list(callees.digests) if callees else ():
-            if self.lineages.get(callee.name) is callee:  # It may be another workbench's.
-                self.settle(callee)
+        originals = originals_of(lineage.current)
+        for original in list(originals.digests) if originals else ():
+            if self.lineages.get(original.name) is original:  # It may be another workbench's.
+                self.settle(original)
         with self.lock:
-            lineage.callees_touched = False
+            lineage.originals_touched = False
             self._flag(lineage)
-        if callees:
-            callees.warn()
+        if originals:
+            originals.warn()
 
     def settle_all(self) -> None:
         for name in list(self._drafts):
@@ -253,12 +259,12 @@ class Catalog:
         return bool(draft and draft.uncommitted) or lineage.name in self._loading
 
     def _flag(self, lineage: Lineage) -> None:
-        to_tell = lineage.notice is not None or lineage.callees_touched
+        to_tell = lineage.notice is not None or lineage.originals_touched
         lineage.entry.pending = self.is_waiting(lineage) or to_tell
 
-    def _touch_callers(self, lineage: Lineage) -> None:
-        for callees in lineage.called_by:
-            callees.caller.callees_touched = callees.caller.entry.pending = True
+    def _touch_copies(self, lineage: Lineage) -> None:
+        for originals in lineage.copied_in:
+            originals.owner.originals_touched = originals.owner.entry.pending = True
 
     # Committing
 
@@ -343,11 +349,9 @@ class Catalog:
                     revision = f"{lineage.name} (revision {program.number})"
                     news.setdefault(kind if lineage.current else "added", []).append(revision)
                 lineage.install(program, source, undo)
-                for callees in lineage.called_by:
-                    callees.note_committed(lineage)
-                self._touch_callers(lineage)
-                if callees_of(program):  # It may be an old revision, back again.
-                    lineage.callees_touched = lineage.entry.pending = True
+                for originals in lineage.copied_in:
+                    originals.note_committed(lineage)
+                self._touch_copies(lineage)
             for name in remove or ():
                 ended.append(self.lineages[name].end())
             for kind, names in news.items():

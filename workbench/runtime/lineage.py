@@ -12,7 +12,7 @@ from workbench.runtime.locks import WeakSet
 from workbench.runtime.program import Program
 
 if TYPE_CHECKING:
-    from workbench.runtime.callees import Callees
+    from workbench.runtime.originals import Originals
 
 KEPT_REVISIONS = 20
 
@@ -64,10 +64,10 @@ class Lineage:
         #: The files that its C++ kernel is watched in, unless a source's file attached it.
         self.followed: Owner | None = None
         self.notice: Notice | None = None
-        #: One for each C++ kernel that stands in for Python code which calls this op.
-        self.called_by: WeakSet[Callees] = WeakSet()
-        #: Whether an op that its own C++ kernel stands in for may have changed.
-        self.callees_touched = False
+        #: One for each C++ kernel that stands in for this op's Python kernel.
+        self.copied_in: WeakSet[Originals] = WeakSet()
+        #: Whether a kernel that its own C++ kernel stands in for may have changed.
+        self.originals_touched = False
         self.default_holder: _native.Holder | None = None
         self._holders: WeakSet[_native.Holder] = WeakSet()
         self._holders_made = 0

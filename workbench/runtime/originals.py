@@ -1,6 +1,10 @@
-"""The ops that a Python kernel calls. Its C++ kernel cannot follow their edits, and must say so."""
+"""The Python kernels that a C++ kernel stands in for: its op's, and those of the ops that it calls.
+
+It cannot follow their edits, so it has to say when there has been one.
+"""
 
 from collections.abc import Callable
+from typing import Any
 
 from workbench import _native, errors
 from workbench.runtime.definition import CPP, Fingerprinted
@@ -9,34 +13,30 @@ from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 
 
-class Callees:
-    """Their kernels as they were when a C++ kernel was added, which keeps this alive."""
+class Originals:
+    """Their digests when the C++ kernel was written, which keeps this alive."""
 
-    def __init__(
-        self, caller: Lineage, source: Fingerprinted, is_waiting: Callable[[Lineage], bool]
-    ) -> None:
-        self.caller = caller
+    def __init__(self, owner: Lineage, is_waiting: Callable[[Lineage], bool]) -> None:
+        self.owner = owner
         #: None for one that was waiting to be committed, until it is.
-        self.digests: dict[Lineage, str | None] = {}
+        self.digests: dict[Lineage, str | None] = {owner: None}
         self._told: dict[str, str] = {}
         self._is_waiting = is_waiting
-        self._add_those_of(source)
+        owner.copied_in.add(self)
 
-    def _add_those_of(self, source: Fingerprinted) -> None:
-        for each in source.kernel_objects:
-            lineage = (
-                getattr(each, "_lineage", None) if isinstance(each, _native.Callable) else None
-            )
-            if lineage and lineage is not self.caller and lineage not in self.digests:
+    def add_callees_of(self, source: Fingerprinted) -> None:
+        handles: list[Any] = [h for h in source.kernel_objects if isinstance(h, _native.Callable)]
+        for lineage in (handle._lineage for handle in handles):
+            if lineage not in self.digests:
                 self.digests[lineage] = None
-                lineage.called_by.add(self)
+                lineage.copied_in.add(self)
                 if not self._is_waiting(lineage):
                     self.note_committed(lineage)
 
     def note_committed(self, lineage: Lineage) -> None:
         if self.digests[lineage] is None and lineage.current:
             self.digests[lineage] = lineage.current.source.kernel_digest
-            self._add_those_of(lineage.current.source)
+            self.add_callees_of(lineage.current.source)
 
     def changed(self) -> dict[str, str]:
         """By name, the digests of those that are no longer as they were."""
@@ -51,15 +51,14 @@ class Callees:
         told, self._told = self._told, self.changed()
         if self._told.items() - told.items():
             errors.warn(
-                f"[{self.caller.name}] its C++ kernel still runs, but is older than "
-                f"{some(list(self._told))}, which its Python kernel calls. "
-                "Check that the two agree, with wb.check."
+                f"[{self.owner.name}] its C++ kernel still runs, but is older than the Python "
+                f"kernel of {some(list(self._told))}. Check that they agree, with wb.check."
             )
 
 
-def callees_of(program: Program | None) -> Callees | None:
+def originals_of(program: Program | None) -> Originals | None:
     """If a plain call runs its C++ kernel."""
     if program is None or next(iter(program.backends), None) != CPP:
         return None
-    callees: Callees | None = program.definition.rules[CPP].function.callees
-    return callees
+    originals: Originals | None = program.definition.rules[CPP].function.originals
+    return originals

@@ -62,6 +62,7 @@ def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Tim
         Rows of `revision`, `backend`, `seconds` and `error`. The first is what a plain call runs.
     """
     example, current = sample_calls("timeit", op, args, attrs)[-1], op._program()
+    op._catalog.settle_for_call(op._lineage)  # Or each timed call would stop to ask.
     others = [program for program in reversed(op._lineage.history) if program is not current]
     timings = Timings()
     for program in [current, *others][:_REVISIONS]:

@@ -46,7 +46,7 @@ def python(tmp_path):
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=120, cwd=script.parent
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
         return done.stdout.strip()
 
     return run

@@ -21,4 +21,4 @@ def test_soak(program, tmp_path):
         cwd=tmp_path,
     )
     print(f"\n{done.stdout}")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr

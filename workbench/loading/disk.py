@@ -60,12 +60,12 @@ class Disk:
         self._cache = None
 
     def agrees_with(self, other: "Disk") -> bool:
-        return all(other._ask(*key) == answer for key, answer in list(self._facts.items()))
+        return all(other._ask(*key) == answer for key, answer in self._facts.copy().items())
 
     def lost_files(self, other: "Disk") -> bool:
         """Whether a file that had contents here is empty or missing there, as during a save."""
         before = [
-            path for (_, path), data in list(self._facts.items()) if type(data) is bytes and data
+            path for (_, path), data in self._facts.copy().items() if type(data) is bytes and data
         ]
         return any(other.read(path) in (b"", _MISSING) for path in before)
 

@@ -119,7 +119,7 @@ class Generation:
         location = unit.target.location
         if parent := self.units.get(os.path.dirname(location)):
             parent.adopt(os.path.basename(location).removesuffix(".py"), unit)
-        for inner, child in list(self.units.items()) if unit.target.folder else ():
+        for inner, child in self.units.copy().items() if unit.target.folder else ():
             if os.path.dirname(inner) == location and not child.failed:
                 unit.adopt(os.path.basename(inner).removesuffix(".py"), child)
 
@@ -169,7 +169,7 @@ class Generation:
 
     def retire_changed_texts(self, disk: Disk) -> None:
         """After a failed reload, only the texts that are still on disk go by their paths."""
-        for unit in self.units.values():
+        for unit in self.units.copy().values():
             if unit.text:
                 (
                     unit.text.publish

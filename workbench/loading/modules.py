@@ -108,9 +108,9 @@ class Unit:
             return True
         if self.target.has_code and disk.read(self.target.path) != self.data:
             return True
-        if any(disk.read(path) != data for path, data in list(self.files.items())):
+        if any(disk.read(path) != data for path, data in self.files.copy().items()):
             return True
-        return any(find(*key) != found for key, found in list(self.lookups.items()))
+        return any(find(*key) != found for key, found in self.lookups.copy().items())
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0

@@ -23,19 +23,19 @@ def mirror(units: list[Unit]) -> None:
     """Point the ordinary copies of these modules at the objects that the ops now use."""
     by_path = {unit.run.path: unit for unit in units if unit.text and not unit.failed}
     stems = {os.path.basename(unit.target.location).removesuffix(".py") for unit in units}
-    for name, module in list(sys.modules.items()) if by_path else ():
+    for name, module in sys.modules.copy().items() if by_path else ():
         if name.rpartition(".")[2] not in stems or not isinstance(module, ModuleType):
             continue
         namespace = vars(module)
         if unit := by_path.get(file_of(namespace) or ""):
-            fresh = vars(unit.module)
+            fresh = vars(unit.module).copy()
             for key in {*namespace, *fresh}:
                 if key.startswith("__") or isinstance(namespace.get(key), ModuleType):
                     continue
                 if key in fresh:
                     namespace[key] = fresh[key]
                 else:
-                    del namespace[key]
+                    namespace.pop(key, None)
 
 
 def distrust_bytecode(namespace: dict[str, Any]) -> None:

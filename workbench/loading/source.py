@@ -96,7 +96,7 @@ class Attempt:
 
     def _claims(self) -> dict[str, Claim]:
         load, old = self.update.load, self.source.claims
-        before = {unit.run for unit in self.source.generation.units.values() if not unit.failed}
+        before = {u.run for u in self.source.generation.units.copy().values() if not u.failed}
         runs = list(load.runs.values())
         touched = {name for run in before.symmetric_difference(runs) for name in run.names}
         examples: dict[str, list[Example]] = defaultdict(list)

@@ -18,7 +18,7 @@ def shallow_state(namespace: dict[str, Any]) -> object:
             _state(value, 3),
             finds_subclasses and isinstance(value, type) and len(type.__subclasses__(value)),
         )
-        for name, value in namespace.items()
+        for name, value in namespace.copy().items()
         if not name.startswith("__") and not isinstance(value, ModuleType)
     ]
 

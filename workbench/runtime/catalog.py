@@ -277,7 +277,7 @@ class Catalog:
         """Commit the cell's drafts and follow the names that it rebound. Return the warnings."""
         warnings: list[str] = []
         with self.lock:
-            for name, draft in list(self._drafts.items()):
+            for name, draft in self._drafts.copy().items():
                 if draft.cell is cell or draft.cell is None:
                     self._commit(self.lineages[name], ended=True, failed=failed, hold=warnings)
             steps = []

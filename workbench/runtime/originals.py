@@ -42,7 +42,7 @@ class Originals:
         """By name, the digests of those that are no longer as they were."""
         return {
             lineage.name: program.source.kernel_digest
-            for lineage, before in list(self.digests.items())
+            for lineage, before in self.digests.copy().items()
             if (program := lineage.current) and before not in (None, program.source.kernel_digest)
         }
 

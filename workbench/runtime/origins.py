@@ -60,7 +60,8 @@ def is_users_class(cls: type) -> bool:
     module = sys.modules.get(getattr(cls, "__module__", None) or "")
     if module is None or module.__name__ == "builtins":
         # A class made in an `exec`, or one whose module has been unloaded.
-        return any(is_users(v.__globals__) for v in vars(cls).values() if hasattr(v, "__globals__"))
+        members = vars(cls).copy().values()
+        return any(is_users(each.__globals__) for each in members if hasattr(each, "__globals__"))
     return is_users(vars(module))
 
 

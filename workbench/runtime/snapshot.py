@@ -185,14 +185,15 @@ class Snapshot:
         if visit in self._module_visits:
             return "module"
         self._module_visits.add(visit)
-        if attributes is None or "__getattr__" in namespace:
-            names = [n for n in namespace if not n.startswith("__") or n == "__getattr__"]
+        now = namespace.copy()
+        if attributes is None or "__getattr__" in now:
+            names = [n for n in now if not n.startswith("__") or n == "__getattr__"]
         else:
-            names = [n for n in namespace if n in attributes]
+            names = [n for n in now if n in attributes]
         _, taken = self.modules.setdefault(id(module), (module, {}))
         sealed = bool(origins.source_loader(namespace))
         for name in sorted(names):
-            taken[name] = namespace[name]
+            taken[name] = now[name]
             self._bind(namespace, name, taken[name], sealed, attributes)
         return "module"
 
@@ -224,14 +225,14 @@ class Snapshot:
             self._bind(cell, name, value, sealed, taken_from(name))
         for key, value in [*enumerate(state.defaults or ()), *(state.kwdefaults or {}).items()]:
             self._facts.append((None, f"default {key} {self._token(value)}"))
-        for name, value in vars(function).items():
+        for name, value in vars(function).copy().items():
             self._facts.append((None, f"attribute {name} {self._token(value)}"))
         if not state.users:
             return
 
         names = list(usage.reads)
         if sealed and not _LOOK_UP_BY_TEXT.isdisjoint(names):
-            names += [name for name in namespace if not name.startswith("__")]
+            names += [name for name in namespace.copy() if not name.startswith("__")]
         for name in names:
             state.globals[name] = namespace.get(name, MISSING)
             self._bind(namespace, name, state.globals[name], sealed, taken_from(name))
@@ -260,7 +261,7 @@ class Snapshot:
     def _visit_class(self, cls: type) -> None:
         members = {
             name: value
-            for name, value in vars(cls).items()
+            for name, value in vars(cls).copy().items()
             if name not in _BOOKKEEPING and not isinstance(value, _SLOT_TYPES)
         }
         self.classes[id(cls)] = cls, members

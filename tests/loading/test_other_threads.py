@@ -1,4 +1,4 @@
-"""A reload reads tables that other threads write to, at any point where Python switches threads."""
+"""Loading and looking go on beside other threads, wherever Python lets those run."""
 
 import pytest
 
@@ -48,3 +48,21 @@ HELPER = """
 def test_a_reload_goes_through_while_a_table_is_written_to(python, save, table):
     folder = save(_helper=HELPER, a="import _helper\n@wb.op\ndef f(x): return _helper.scale(x) * 2")
     assert python(PROGRAM, folder, table) == "[3.]"
+
+
+def test_an_op_is_shown_while_something_else_is_parsed(python, save):
+    folder = save(a="@wb.op\ndef f(x): return x\n" + "k = [1, 2, 3]\n" * 1000)
+    program = """
+        import ast, gc, inspect, sys
+
+        op, turns = wb.load(sys.argv[1]).f, [1, 2, 3]
+
+        def parse(*_):
+            if inspect.currentframe().f_back.f_code is ast.parse.__code__ and turns:
+                ast.parse(str(turns.pop()))
+
+        gc.callbacks.append(parse)
+        print(repr(op))
+        gc.callbacks.remove(parse)
+    """
+    assert "a.py:3" in python(program, folder)

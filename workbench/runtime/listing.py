@@ -124,6 +124,8 @@ def _statements(text: str) -> list[ast.stmt]:
         return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)]
     except (SyntaxError, ValueError):
         return []
+    except SystemError:  # In early releases of Python 3.11, another thread's parse upsets this one.
+        return _statements(text)
 
 
 def _first_line(node: ast.stmt) -> int:

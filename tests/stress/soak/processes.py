@@ -73,7 +73,9 @@ def main():
         done = subprocess.run(
             [sys.executable, __file__, "0", str(seed)], capture_output=True, timeout=120
         )
-        assert (done.returncode, done.stderr) == (0, b""), (done.returncode, done.stderr.decode())
+        assert (done.returncode, done.stderr) == (0, b""), (
+            f"{done.returncode}: {done.stderr.decode()}"
+        )
     print(f"exit: {scaled(30)} processes ended silently")
 
 

@@ -1,12 +1,13 @@
 """Which files a path stands for, and which file an import names."""
 
 import errno
+import functools
 import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from workbench.errors import LoadError
-from workbench.loading.disk import MAX_FILES, Disk, Unreadable
+from workbench.loading.disk import MAX_FILES, Disk, Listing, Unreadable
 from workbench.runtime import origins
 from workbench.runtime.files import display_path
 
@@ -87,16 +88,21 @@ def _entries_of(path: str, disk: Disk) -> list[Entry]:
 
     if len(listing.files) > MAX_FILES:
         raise too_many_files(path)
-    names = sorted(n for n in listing.files | listing.folders if not n.startswith(("_", "test_")))
-    targets = [folder_target(path, disk)]
-    for name in names:
-        inner = os.path.join(path, name)
-        if name in listing.folders:
-            targets.append(folder_target(inner, disk))
-        elif name not in _NOT_OPS:
-            targets.append(Target(inner))
+    targets = [folder_target(path, disk)] + [
+        folder_target(each.path, disk) if each.folder else each for each in _within(path, listing)
+    ]
     roots = _roots(path, disk)
     return [Entry(target, roots) for target in targets if target.has_code]
+
+
+@functools.lru_cache(maxsize=32)
+def _within(folder: str, listing: Listing) -> list[Target]:
+    """What may hold ops, in order. A reload asks again, and seldom of a different listing."""
+    return [
+        Target(path := os.path.join(folder, name), path if name in listing.folders else None)
+        for name in sorted(listing.files.difference(_NOT_OPS) | listing.folders)
+        if not name.startswith(("_", "test_"))
+    ]
 
 
 def too_many_files(path: str) -> LoadError:

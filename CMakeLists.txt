@@ -38,6 +38,10 @@ if(SKBUILD)
   target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_compile_options(_native PRIVATE -fno-plt)
   target_link_libraries(_native PRIVATE core)
+  if(NOT CMAKE_BUILD_TYPE STREQUAL "Release")
+    # Most of such a build goes on pybind11's headers, which files compiled together share.
+    set_target_properties(_native core PROPERTIES UNITY_BUILD ON)
+  endif()
 
   # It finds Python at run time, and so is given Python's headers but not its library.
   add_library(workbench_host SHARED native/hosts/host.cc native/hosts/interpreter.cc

@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -76,6 +77,20 @@ def save(folder):
         return folder
 
     return write
+
+
+@pytest.fixture
+def use_stored():
+    """Opens a pickle that a release made. It holds bytecode, so another Python has to refuse it."""
+
+    def run(path, use):
+        if path.stem.endswith(f"python3.{sys.version_info.minor}"):
+            use(pickle.loads(path.read_bytes()))
+        else:
+            with pytest.raises(ImportError, match="Open it with that version"):
+                pickle.loads(path.read_bytes())
+
+    return run
 
 
 def install(folder, requirement, **variables):

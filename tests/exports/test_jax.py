@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,11 @@ def test_an_op_comes_back_from_a_reset_with_another_shape(jax, bench, gain):
     assert f(x).shape == (2,)
     with pytest.raises(wb.UnsupportedError, match=r"\[gain\] has no second derivative"):
         jax.grad(lambda x: jax.grad(lambda x: (f(x) ** 2).sum())(x).sum())(x)
+
+
+def test_a_stored_function_still_opens(jax, use_stored):
+    def use(function):
+        y, slope = jax.jit(jax.value_and_grad(function))(np.float32(3))
+        assert (y, slope) == (6, 2)
+
+    use_stored(Path(__file__).parent / "stored/format1-jax-python3.11.pickle", use)

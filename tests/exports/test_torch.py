@@ -3,6 +3,7 @@ import gc
 import os
 import pickle
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -348,3 +349,12 @@ def test_an_op_that_only_a_hook_calls_follows_edits(torch, gain):
     for factor in (2, 3):
         gain(factor)
         assert torch.autograd.grad(x.sum(), x) == (factor,)
+
+
+def test_a_stored_function_still_opens(torch, use_stored):
+    def use(function):
+        x = torch.ones(2, requires_grad=True)
+        y = function(x)
+        assert y.tolist() == torch.autograd.grad(y.sum(), x)[0].tolist() == [2, 2]
+
+    use_stored(Path(__file__).parent / "stored/format1-torch-python3.11.pickle", use)

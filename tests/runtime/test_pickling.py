@@ -1,6 +1,5 @@
 import copy
 import pickle
-import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -157,14 +156,31 @@ def test_cpp_and_dialect_ops_pickle(bench, save):
     use_other_kinds(pickle.loads(pickle.dumps(dict(bench.load(save(**OTHER_KINDS)).ops))))
 
 
+def use_edited(stored):
+    """`gain` doubled when it got its backward rule and its C++ kernel, and now triples."""
+    op, on_cpp = stored["op"], stored["on"]
+    assert (op(1.0), on_cpp(1.0), op.backends) == (3, 2, ["python", "cpp"])
+    with pytest.warns(UserWarning, match="backward rule is older than its kernel"):
+        assert op.vjp(1.0)[1](1.0) == 2
+
+
+USES = {"other-kinds": use_other_kinds, "edited": use_edited, "": use_outer}
+
+
 @pytest.mark.parametrize(
-    "stored", sorted(Path(__file__).parent.glob("stored/*")), ids=lambda p: p.stem
+    "path", sorted(Path(__file__).parent.glob("stored/*")), ids=lambda p: p.stem
 )
-def test_stored_pickles_still_open(stored):
-    """They hold `outer` from FILES, or the ops of OTHER_KINDS. They are never made again."""
-    if not stored.stem.endswith(f"python3.{sys.version_info.minor}"):
-        with pytest.raises(wb.LoadError, match="Open it with that version"):
-            pickle.loads(stored.read_bytes())
-        return
-    use = use_other_kinds if "other-kinds" in stored.stem else use_outer
-    use(pickle.loads(stored.read_bytes()))
+def test_stored_pickles_still_open(path, use_stored):
+    use_stored(path, next(use for kind, use in USES.items() if kind in path.stem))
+
+
+def test_stored_results_and_other_values_still_open():
+    stored = pickle.loads((Path(__file__).parent / "stored_values.pickle").read_bytes())
+    assert stored["result"].twice.tolist() == [0, 2]
+    assert stored["spec"] == wb.Spec((2, None), np.float32)
+    assert stored["changes"] == wb.Changes(added=["gain"])
+    assert [row[:2] for row in stored["timings"]] == [(2, "cpp"), (2, "python"), (1, "python")]
+    assert stored["launches"][0].binary == b"binary" and "input[0]" in repr(stored["launches"])
+    assert "3 of 3 values moved" in repr(stored["diff"])
+    assert (stored["meta"].dtype, stored["meta"].shape) == (np.int32, [2])
+    assert isinstance(stored["error"], KeyError) and "missing" in str(stored["error"])

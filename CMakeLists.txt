@@ -8,6 +8,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Most of a build goes on headers, which files compiled together share.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # The loops here run over a few dimensions, where vectorizing only adds set-up.
 add_compile_options(-Wall -Wextra -fno-tree-vectorize)
 if(WB_SANITIZE)
@@ -38,10 +41,7 @@ if(SKBUILD)
   target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_compile_options(_native PRIVATE -fno-plt)
   target_link_libraries(_native PRIVATE core)
-  if(NOT CMAKE_BUILD_TYPE STREQUAL "Release")
-    # Most of such a build goes on pybind11's headers, which files compiled together share.
-    set_target_properties(_native core PROPERTIES UNITY_BUILD ON)
-  endif()
+  set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 9)  # A half for each of two cores.
 
   # It finds Python at run time, and so is given Python's headers but not its library.
   add_library(workbench_host SHARED native/hosts/host.cc native/hosts/interpreter.cc

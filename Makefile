@@ -12,6 +12,9 @@ CONDA ?= $(firstword $(shell which micromamba mamba conda) micromamba)
 ORT_HEADERS := $(VENV)/onnxruntime/include/onnxruntime/core/session
 PARALLEL ?= -n auto --maxprocesses 4 --dist loadgroup
 export PATH := $(BIN):$(PATH)
+# Compile only the modules that are used, and once, not in each of the tests' many processes.
+export PIP_COMPILE := 0
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test test-all test-native test-bridge test-oldest soak lint format notebooks screenshot bench clean
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import subprocess
@@ -15,14 +16,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 NEED_FRAMEWORKS = {"exports", "pytorch_and_jax.ipynb", "onnx_runtime.ipynb"}
+SHARE_NOTHING = {"test_zoo.py", "test_soak.py"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         # A file's tests stay in one process, as do all that need the one wheel.
-        needs_wheel = "wheel" in item.name
-        item.add_marker(pytest.mark.xdist_group("wheel" if needs_wheel else item.path.name))
+        if "wheel" in item.name:
+            item.add_marker(pytest.mark.xdist_group("wheel"))
+        elif item.path.name not in SHARE_NOTHING:
+            item.add_marker(pytest.mark.xdist_group(item.path.name))
         if NEED_FRAMEWORKS & set(item.path.parts[-2:]):
             item.add_marker(pytest.mark.heavy)
 
@@ -33,6 +37,13 @@ def kernel_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # An older ipykernel would print.
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Each reset collects garbage, which need not go through all that has been imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ from workbench.errors import (
     WorkbenchError,
 )
 from workbench.frontends import ipython as _ipython
+from workbench.frontends import wiring as _wiring
 
 # Each is imported on first use, so that importing the package costs little more than NumPy does.
 _MODULES = {
@@ -137,4 +138,4 @@ def load_ipython_extension(shell: object) -> None:
     _ipython.connect()
 
 
-_ipython.install()
+_wiring.install()

@@ -1,11 +1,17 @@
 """The errors that the workbench raises, and the way it warns."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class WorkbenchError(Exception):
     """The base of every error that the workbench raises."""
+
+    @property
+    def _problem(self) -> str:
+        """The message, without the name of the op that it begins with."""
+        return str(self).partition("] ")[2] if str(self).startswith("[") else str(self)
 
 
 class DefinitionError(WorkbenchError, TypeError):
@@ -18,6 +24,9 @@ class CallError(WorkbenchError, TypeError):
 
 class ContractError(WorkbenchError, ValueError):
     """A result disagrees with the schema or the `infer` rule."""
+
+    #: The shapes at fault: a gradient's and its input's, or the one that a `Spec` refused.
+    _shapes: Sequence[Any] = ()
 
 
 class UnsupportedError(WorkbenchError, NotImplementedError):
@@ -59,10 +68,6 @@ class MissingError(UnsupportedError, ImportError):
 class NotFoundError(WorkbenchError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes.
-
-
-def not_found(message: str) -> KeyError:
-    return NotFoundError(message)
 
 
 def require(package: str, extra: str) -> None:

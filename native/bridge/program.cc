@@ -13,7 +13,6 @@ struct Context {
   std::string op;
   Ref weak_program;
   const Binder* binder;
-  int usual_backend = 0;  ///< The one whose kernel an instance keeps at hand.
 
   py::object Program() const {
     py::object program = Vectorcall(Object(weak_program), nullptr, 0);
@@ -45,16 +44,15 @@ struct Context {
 
 void Execute(const Context& context, const Ref& state, const Call& call, Ports<Tensor>& outputs) {
   PyObject* instance = Object(state).ptr();
-  // `execute` is one of the instance's __slots__. Looking it up by name would be a tenth of a call.
+  // `functions` is one of the instance's __slots__. Looking it up by name would be a tenth of a
+  // call.
   static const Py_ssize_t offset = [&] {
-    const py::object slot = py::type::handle_of(instance).attr("execute");
+    const py::object slot = py::type::handle_of(instance).attr("functions");
     return reinterpret_cast<PyMemberDescrObject*>(slot.ptr())->d_member->offset;
   }();
-  auto kernel = py::reinterpret_borrow<py::object>(
-      *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(instance) + offset));
-  if (kernel.is_none() || call.backend != context.usual_backend) {
-    kernel = CallMethod(instance, "find_execute", call.backend);
-  }
+  PyObject* functions = *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(instance) + offset);
+  auto kernel = py::reinterpret_borrow<py::object>(PyList_GET_ITEM(functions, call.backend));
+  if (kernel.is_none()) kernel = CallMethod(instance, "bind", call.backend);
   context.binder->Execute(kernel, call, outputs);
 }
 
@@ -69,11 +67,12 @@ Ports<Tensor> Backward(const Ref& state, const Call& call, const Ports<Tensor>& 
   return gradients;
 }
 
-/// Reads a workbench.runtime.launches.Declaration.
+/// Reads a workbench.kernels.launches.Declaration.
 void Declare(const Ref& state, const Call& call, Launches& launches) {
   const py::object declared =
       CallMethod(Object(state), "declare", Specs(call.inputs), Specs(launches.outputs),
                  AttributeValues(call), call.backend);
+  launches.origin = Own(declared);
   launches.workspaces = declared.attr("workspaces").cast<std::vector<size_t>>();
   launches.guarded = declared.attr("guarded").cast<bool>();
   launches.aliases = declared.attr("aliases").cast<std::vector<int>>();
@@ -148,10 +147,10 @@ RevisionPtr MakeRevision(py::handle program) {
   revision->schema = binder.schema();
   revision->callbacks = MakeCallbacks(context.get());
   revision->backends.clear();
-  for (const auto& [name, launches] : program.attr("backends").cast<py::dict>()) {
-    revision->backends.push_back({name.cast<std::string>(), launches.cast<bool>()});
+  for (const py::handle name : program.attr("backends")) {
+    const py::object kernel = program.attr("definition").attr("kernels")[name];
+    revision->backends.push_back({name.cast<std::string>(), kernel.attr("launches").cast<bool>()});
   }
-  context->usual_backend = program.attr("usual_backend").cast<int>();
   revision->infer_reads = 0;
   for (const py::handle index : program.attr("infer_reads")) {
     revision->infer_reads |= AttributeMask{1} << std::min(index.cast<int>(), 63);

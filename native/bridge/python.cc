@@ -1,5 +1,7 @@
 #include "bridge/python.h"
 
+#include <pybind11/stl.h>
+
 #include <atomic>
 #include <chrono>
 #include <thread>
@@ -106,7 +108,11 @@ void Raise(const Error& error) {
     return;
   }
   try {
-    PyErr_SetString(ExceptionType(error.fault()).ptr(), error.what());
+    const py::object type = ExceptionType(error.fault());
+    if (error.shapes().empty()) return PyErr_SetString(type.ptr(), error.what());
+    const py::object exception = type(error.what());
+    exception.attr("_shapes") = error.shapes();
+    PyErr_SetObject(type.ptr(), exception.ptr());
   } catch (py::error_already_set& failure) {
     failure.restore();
   }

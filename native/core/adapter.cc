@@ -38,10 +38,13 @@ void ReportDisagreement(const Revision& revision, const Ports<Spec>& expected,
 
 void CheckGradients(const Revision& revision, const Ports<Tensor>& inputs,
                     const Ports<Tensor>& gradients) {
+  Error::Shapes shapes;
   const auto fail = [&](const auto&... parts) {
-    Fail(Fault::kContract, revision.op(), "backward gave ", parts...,
-         ". A gradient is None, or has its input's shape and dtype. The rule is at ",
-         revision.callbacks.locate(kBackward));
+    throw Error(Fault::kContract,
+                Message(revision.op(), "backward gave ", parts...,
+                        ". A gradient is None, or has its input's shape and dtype. The rule is at ",
+                        revision.callbacks.locate(kBackward)),
+                shapes);
   };
   if (gradients.counts.size() != inputs.counts.size()) {
     fail(gradients.counts.size(), " gradients for ", inputs.counts.size(), " inputs");
@@ -57,6 +60,8 @@ void CheckGradients(const Revision& revision, const Ports<Tensor>& inputs,
       const Spec& gradient = gradients.values[at];
       const Spec& value = inputs.values[at];
       if (gradient.dtype && !value.Admits(gradient)) {
+        shapes = {{gradient.shape.begin(), gradient.shape.end()},
+                  {value.shape.begin(), value.shape.end()}};
         fail(gradient, " for input ", input.Label(i), ", which is ", value);
       }
     }
@@ -122,12 +127,6 @@ std::shared_ptr<const Launches> Adapter::Declare(const Call& call) {
   return Once(declared_[call.backend], call, [&] {
     Launches launches;
     launches.outputs = *Infer(call);
-    for (const Spec& spec : launches.outputs.values) {
-      if (std::count(spec.shape.begin(), spec.shape.end(), kUnknown)) {
-        Fail(Fault::kUnsupported, revision_->op(), "infer gave ", spec,
-             ", but a C++ kernel's outputs are allocated before it runs. Give every dimension.");
-      }
-    }
     if (revision_->Can(kCompile)) Compile(call);
     revision_->callbacks.declare_launches(state_, call, launches);
     launches.Validate(revision_->op(), call);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace wb {
 
@@ -20,11 +22,17 @@ enum class Fault {
 
 class Error : public std::runtime_error {
  public:
-  Error(Fault fault, const std::string& message) : std::runtime_error(message), fault_(fault) {}
+  using Shapes = std::vector<std::vector<int64_t>>;
+
+  Error(Fault fault, const std::string& message, Shapes shapes = {})
+      : std::runtime_error(message), fault_(fault), shapes_(std::move(shapes)) {}
   Fault fault() const { return fault_; }
+  /// For a gradient that does not fit its input: the shapes of the two.
+  const Shapes& shapes() const { return shapes_; }
 
  private:
   Fault fault_;
+  Shapes shapes_;
 };
 
 /// "[op] " followed by the parts.

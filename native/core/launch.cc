@@ -1,5 +1,6 @@
 #include "core/launch.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/error.h"
@@ -54,13 +55,13 @@ void Launches::Validate(const std::string& op, const Call& call) const {
   const size_t inputs = call.inputs.values.size();
   const size_t counts[] = {SIZE_MAX, inputs, outputs.values.size(), workspaces.size()};
   for (const Launch& launch : launches) {
-    bool valid = launch.entry && launch.blocks > 0;
+    bool valid = launch.blocks > 0;
     for (const auto& [kind, value] : launch.slots) {
       valid &= kind == Launch::Slot::kScalar || value < counts[kind];
     }
     if (!valid) {
       Fail(Fault::kContract, op, "launch '", launch.name,
-           "' has no entry, no blocks, or a slot for something that the call lacks.");
+           "' has no blocks, or a slot for something that the call lacks.");
     }
   }
   bool valid = aliases.size() == outputs.values.size();
@@ -72,8 +73,25 @@ void Launches::Validate(const std::string& op, const Call& call) const {
     Fail(Fault::kContract, op, "infer gave an output that differs from the input that it is.");
 }
 
+void Launches::RequireRunnable(const std::string& op) const {
+  for (const Spec& spec : outputs.values) {
+    if (std::count(spec.shape.begin(), spec.shape.end(), kUnknown)) {
+      Fail(Fault::kUnsupported, op, "infer gave ", spec,
+           ", but a launch's outputs are allocated before it runs. Give every dimension.");
+    }
+  }
+  for (const Launch& launch : launches) {
+    if (!launch.entry) {
+      Fail(Fault::kUnsupported, op, "launch '", launch.name,
+           "' cannot run here: its binary is not "
+           "one for this machine with an entry of that name. Make one with wb.build_kernel.");
+    }
+  }
+}
+
 void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& results,
                       Caller& caller) const {
+  RequireRunnable(schema.op);
   Addresses addresses[4];
   std::vector<Tensor> scratch;
   std::vector<std::pair<size_t, const Tensor*>> write_backs;

@@ -18,7 +18,7 @@ struct Launch {
   };
 
   std::string name;
-  Entry entry;
+  Entry entry;  ///< Null if its binary is for another machine.
   uint32_t blocks;
   std::vector<Slot> slots;
 };
@@ -33,9 +33,13 @@ struct Launches {
   std::vector<int> aliases;  ///< For each output, the input that it is, or kFresh.
   /// Give the launches copies of the inputs, and report a write just past the end of anything.
   bool guarded = false;
+  Ref origin;  ///< The declarer's own form of all this.
 
   /// Throws Fault::kContract for a slot or an alias that `call` has nothing for.
   void Validate(const std::string& op, const Call& call) const;
+
+  /// Throws Fault::kUnsupported for what can be declared to a host, but not replayed here.
+  void RequireRunnable(const std::string& op) const;
 
   /// Allocates the outputs and runs the launches in order. An alias borrows from its input.
   void Replay(const Schema& schema, const Call& call, Ports<Tensor>& results, Caller& caller) const;

@@ -111,12 +111,12 @@ std::optional<std::vector<Tensor>> Plan::Execute(Run& run) const {
 void Plan::RunStep(const Step& step, Adapter& adapter, Values& values, Run& run) const {
   const Node& node = step.node;
   const Schema& schema = node.revision->schema;
-  const bool native = node.revision->Launches(node.backend);
-  const bool shared = !native || run.observer;
+  const int backend = node.revision->Resolve(node.backend);
+  const bool shared = !node.revision->Launches(backend) || run.observer;
   if (shared) run.caller.Resume();
 
   Call call;
-  call.backend = node.backend;
+  call.backend = backend;
   call.inputs.counts.assign(node.inputs.counts.begin(), node.inputs.counts.size());
   for (const Operand& operand : node.inputs.values) {
     Tensor& input = call.inputs.values.emplace_back();

@@ -27,7 +27,7 @@ class Plan : public Counted<Plan> {
   struct Node {
     Holder* holder;  ///< Must outlive the plan.
     RevisionPtr revision;
-    int backend = 0;
+    int backend = kChosen;
     Ports<Operand> inputs;
     SmallVector<Attribute, 4> attributes;
     Ports<int> outputs;

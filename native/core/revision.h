@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -53,6 +54,9 @@ struct Callbacks {
   std::function<void()> pause = [] { std::this_thread::yield(); };
 };
 
+/// In place of a backend's index: whichever a plain call runs at the time.
+constexpr int kChosen = -1;
+
 /// One of an op's kernels.
 struct Backend {
   std::string name;
@@ -65,7 +69,9 @@ struct Revision : Counted<Revision> {
   int number = 0;
   Schema schema;
   Callbacks callbacks;
-  std::vector<Backend> backends{{"native"}};  ///< A plain call runs the first.
+  std::vector<Backend> backends{{"native"}};
+  /// The one that a plain call runs. Switching it is no edit, so instances keep their state.
+  mutable std::atomic<int> chosen{0};
   AttributeMask infer_reads = kAllAttributes;
   bool infer_reads_state = false;  ///< If so, its answers cannot be cached.
   std::shared_ptr<void> context;   ///< For whoever made the callbacks.
@@ -74,6 +80,7 @@ struct Revision : Counted<Revision> {
   const std::string& op() const { return descriptor.op; }
   bool Can(Capability capability) const { return descriptor.capabilities & capability; }
 
+  int Resolve(int backend) const { return backend == kChosen ? chosen.load() : backend; }
   bool Launches(int backend) const { return Can(kDeclareLaunches) && backends[backend].launches; }
 
   /// Throws Fault::kUnsupported, naming those that there are.

@@ -98,16 +98,18 @@ class SignatureCache {
 
   void Store(const Signature& signature, std::shared_ptr<const T> value) {
     if (!signature.cacheable()) return;
+    std::shared_ptr<const T> oldest;  // What is dropped may hold a Ref, so it outlives the lock.
     const Lock lock;
     std::atomic<Resident*>& slot = residents_[Slot(signature)];
     if (!slot) return slot.store(new Resident{signature, std::move(value)});
     if (slot.load()->signature == signature) slot.load()->replaced = true;
     if (!others_) others_ = std::make_unique<Others>();
     auto& [values, order] = *others_;
-    const auto [stored, added] = values.insert_or_assign(signature, std::move(value));
+    const auto [stored, added] = values.try_emplace(signature);
+    stored->second.swap(value);
     if (added) order.push_back(&stored->first);
     if (order.size() > kCapacity) {
-      values.erase(values.find(*order.front()));
+      oldest = std::move(values.extract(*order.front()).mapped());
       order.pop_front();
     }
   }

@@ -32,9 +32,13 @@ py::custom_type_setup Traversed() {
 void BindCall(const bridge::Binder& binder, const py::tuple& args, const py::dict& kwargs,
               Call& call);
 
-/// The backend of that name, or the first for null and None.
+/// The backend of that name, or kChosen for null and None.
 inline int FindBackend(const Revision& revision, py::handle name) {
-  return !name || name.is_none() ? 0 : revision.FindBackend(name.cast<std::string>());
+  return !name || name.is_none() ? kChosen : revision.FindBackend(name.cast<std::string>());
+}
+
+inline int ResolveBackend(const Revision& revision, py::handle name) {
+  return revision.Resolve(FindBackend(revision, name));
 }
 
 void BindRuntime(py::module_& m);

@@ -17,7 +17,7 @@ struct Callable {
   vectorcallfunc vectorcall;
   PyObject* target;   ///< The _native.Holder that calls go to, or null.
   Holder* holder;     ///< What `target` wraps.
-  PyObject* backend;  ///< The name of the one that it runs, or null for the first.
+  PyObject* backend;  ///< The name of the one that it runs, or null for the chosen one.
 };
 
 Callable& AsCallable(PyObject* self) { return *reinterpret_cast<Callable*>(self); }
@@ -57,7 +57,7 @@ py::object Run(PyObject* self, const Arguments& arguments) {
   Call call;
   Ports<Tensor> outputs;
   binder.Bind(arguments, call);
-  call.backend = FindBackend(*use->revision(), AsCallable(self).backend);
+  call.backend = ResolveBackend(*use->revision(), AsCallable(self).backend);
   PythonCaller caller;
   use->Execute(call, outputs, caller);
   caller.Resume();

@@ -40,7 +40,7 @@ py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs,
   Call call;
   Ports<Tensor> outputs;
   BindCall(binder, args, kwargs, call);
-  call.backend = FindBackend(*use->revision(), backend);
+  call.backend = ResolveBackend(*use->revision(), backend);
   call.exposed = kPurpose == Purpose::kExposedCheck;
   PythonCaller caller;
   use->Execute(call, outputs, caller);
@@ -51,12 +51,10 @@ py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs,
                         AttributeValues(call), Owners(outputs));
 }
 
-enum class Stage { kInfer, kCompile, kAll };
-
-/// Does all, up to `stage`, for a signature that can be done without data. None if it is not
-/// `expected` by now.
-py::object Prepare(Holder& holder, const RevisionHandle& expected, py::handle inputs,
-                   const py::tuple& attributes, py::handle backend, Stage stage) {
+/// Takes a step that needs no data: "infer", "compile", "declare", or "all" that a call would take.
+/// Gives the inferred specs and the declaration, or None if the holder has left `expected`.
+py::object Prepare(Holder& holder, const std::string& step, const RevisionHandle& expected,
+                   py::handle inputs, const py::tuple& attributes, py::handle backend) {
   const Holder::Use use = holder.Acquire();
   const Revision& revision = *use->revision();
   if (&revision != expected.revision.get()) return py::none();
@@ -66,13 +64,17 @@ py::object Prepare(Holder& holder, const RevisionHandle& expected, py::handle in
   for (const Spec& spec : specs.values)
     static_cast<Spec&>(call.inputs.values.emplace_back()) = spec;
   for (const py::handle value : attributes) ToAttribute(value, call.attributes.emplace_back());
+  call.backend = ResolveBackend(revision, backend);
 
-  const Adapter::Specs inferred = revision.Can(kInfer) ? use->Infer(call) : nullptr;
-  if (stage == Stage::kInfer) return Specs(*use->Infer(call));
-  if (stage == Stage::kCompile || revision.Can(kCompile)) use->Compile(call);
-  call.backend = FindBackend(revision, backend);
-  if (stage == Stage::kAll && revision.Launches(call.backend)) use->Declare(call);
-  return inferred ? py::object(Specs(*inferred)) : py::none();
+  py::object outputs = py::none(), declaration = py::none();
+  if (step == "infer" || revision.Can(kInfer)) outputs = Specs(*use->Infer(call));
+  if (step == "compile" || (step == "all" && revision.Can(kCompile))) use->Compile(call);
+  if (step == "declare" || (step == "all" && revision.Launches(call.backend))) {
+    const std::shared_ptr<const Launches> launches = use->Declare(call);
+    if (step == "all") launches->RequireRunnable(revision.op());
+    declaration = py::reinterpret_borrow<py::object>(Object(launches->origin));
+  }
+  return py::make_tuple(outputs, declaration);
 }
 
 }  // namespace
@@ -90,19 +92,7 @@ void BindHolder(py::module_& m) {
       .def("record", Record<Purpose::kGradient>)
       .def("observe", Record<Purpose::kCheck>)
       .def("expose", Record<Purpose::kExposedCheck>)
-      .def("infer",
-           [](Holder& h, const RevisionHandle& r, py::handle inputs, py::tuple attributes) {
-             return Prepare(h, r, inputs, attributes, {}, Stage::kInfer);
-           })
-      .def("compile",
-           [](Holder& h, const RevisionHandle& r, py::handle inputs, py::tuple attributes) {
-             return Prepare(h, r, inputs, attributes, {}, Stage::kCompile);
-           })
-      .def("prepare",
-           [](Holder& h, const RevisionHandle& r, py::handle inputs, py::tuple attributes,
-              py::handle backend) {
-             return Prepare(h, r, inputs, attributes, backend, Stage::kAll);
-           })
+      .def("prepare", Prepare)
       .def("acquire",
            [](Holder& holder, Registry& registry, const RevisionHandle& current) {
              holder.Keep(registry.Acquire(current.revision->descriptor, holder.id()));

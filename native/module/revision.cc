@@ -45,6 +45,10 @@ void BindRevision(py::module_& m) {
       .def("bind", Bind);
   py::class_<RevisionHandle>(m, "Revision")
       .def(py::init([](py::handle program) { return RevisionHandle{MakeRevision(program)}; }))
+      .def("choose",
+           [](const RevisionHandle& self, const std::string& backend) {
+             self.revision->chosen = self.revision->FindBackend(backend);
+           })
       .def("backward", Backward);
 }
 

@@ -48,13 +48,14 @@ class Site {
         use.emplace(std::move(next));
       }
     }
-    if (binding->revision->Launches(binding->backend)) {
+    const int backend = binding->revision->Resolve(binding->backend);
+    if (binding->revision->Launches(backend)) {
       Caller native;
-      return Execute(*binding, **use, native, inputs, count, allocate, host);
+      return Execute(*binding, backend, **use, native, inputs, count, allocate, host);
     }
     const Gil gil;
     PythonCaller python;
-    Execute(*binding, **use, python, inputs, count, allocate, host);
+    Execute(*binding, backend, **use, python, inputs, count, allocate, host);
   }
 
   /// Hands the exception being handled to Python, which raises it again once the host returns.
@@ -92,10 +93,11 @@ class Site {
     return binding;
   }
 
-  void Execute(const Binding& binding, Adapter& adapter, Caller& caller, const hosts::Array* inputs,
-               size_t count, hosts::Allocate allocate, void* host) const {
+  void Execute(const Binding& binding, int backend, Adapter& adapter, Caller& caller,
+               const hosts::Array* inputs, size_t count, hosts::Allocate allocate,
+               void* host) const {
     Call call;
-    call.backend = binding.backend;
+    call.backend = backend;
     call.inputs.counts.assign(binding.counts.begin(), binding.counts.size());
     // Any more are there only to put nodes in order.
     count =

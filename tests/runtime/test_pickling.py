@@ -164,7 +164,13 @@ def use_edited(stored):
         assert op.vjp(1.0)[1](1.0) == 2
 
 
-USES = {"other-kinds": use_other_kinds, "edited": use_edited, "": use_outer}
+def use_kernels(op):
+    """It has three Python kernels, of which `two` is the newest and `three` is in use."""
+    assert op.backends == ["python", "two", "three"] and op(1.0) == 3
+    assert op.use(None)(1.0) == 2 and op.vjp(1.0)[1](1.0) == 1
+
+
+USES = {"kernels": use_kernels, "other-kinds": use_other_kinds, "edited": use_edited, "": use_outer}
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,18 @@ def define(bench, factor):
     return gain
 
 
+def test_the_dashboard_switches_between_kernels(bench):
+    gain = define(bench, 2)
+    gain.kernel("triple")(lambda x: 3 * x)
+    board = wb.dashboard()
+    (switch,) = controls(board, "A plain call runs")
+    assert (switch.value, gain(1.0)) == ("triple", 3)
+    switch.value = "python"
+    assert gain(1.0) == 2 and "op.use chose it" in words(board)
+    gain.use(None)
+    eventually(board, lambda: switch.value == "triple")
+
+
 def test_the_buttons_of_an_op(bench):
     define(bench, 2)
     gain, board = define(bench, 5), wb.dashboard()

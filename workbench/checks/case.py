@@ -2,18 +2,16 @@
 
 import enum
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from workbench.runtime.listing import spell_value
+from workbench.code.listing import spell_value
 from workbench.schema.arrays import copied, describe
 from workbench.schema.dtypes import Array, is_inexact
-from workbench.schema.schema import Port, Ports, Schema
-
-T = TypeVar("T")
+from workbench.schema.schema import Ports, Schema, flat, labelled, nested
 
 CONTIGUOUS = "contiguous"
 ZERO_STRIDE = "zero-stride"
@@ -99,7 +97,7 @@ class Case:
     #: It asks more of a half-precision dtype than the example gives reason to.
     strained: bool = False
     yardstick: Yardstick = Yardstick()
-    #: The backends that take it.
+    #: The backends that take it. Unless another is named, it is run on the first.
     backends: tuple[str, ...] = ()
 
     @property
@@ -108,7 +106,12 @@ class Case:
 
     def with_arrays(self, arrays: Iterable[Array]) -> "Case":
         """With other values, all contiguous."""
-        return replace(self, inputs=nested(self.inputs, map(np.asarray, arrays)), layouts=())
+        return replace(
+            self, inputs=nested(map(len, self.inputs), map(np.asarray, arrays)), layouts=()
+        )
+
+    def on_each_backend(self) -> list["Case"]:
+        return [replace(self, backends=(backend,)) for backend in self.backends]
 
     def contiguous(self) -> "Case":
         return replace(self, layouts=())
@@ -120,7 +123,7 @@ class Case:
 
     def laid_out(self) -> Ports[Array]:
         layouts = self.layouts or [CONTIGUOUS] * len(self.arrays)
-        return nested(self.inputs, map(lay_out, self.arrays, layouts))
+        return nested(map(len, self.inputs), map(lay_out, self.arrays, layouts))
 
     def arguments(self, schema: Schema) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return schema.arguments(self.laid_out(), copied(self.attrs))
@@ -136,20 +139,6 @@ class Case:
         parts += [f"{name}={spell_value(value)}" for name, value in self.attrs.items()]
         plain = self.values in ("example", "usual") or not any(a.size for a in self.arrays)
         return f"{schema.name}({', '.join(parts)})" + ("" if plain else f", {self.values} values")
-
-
-def flat(ports: Ports[T]) -> list[T]:
-    return [value for port in ports for value in port]
-
-
-def nested(like: Ports[Any], values: Iterable[T]) -> Ports[T]:
-    each = iter(values)
-    return [[next(each) for _ in port] for port in like]
-
-
-def labelled(declared: Sequence[Port], ports: Ports[T]) -> dict[str, T]:
-    pairs = zip(declared, ports, strict=True)
-    return {port.label(i): value for port, values in pairs for i, value in enumerate(values)}
 
 
 def is_real(array: Array) -> bool:

@@ -20,7 +20,8 @@ class Crash(Exception):
 
 
 class Hang(Crash):
-    TEXT = "the kernel hangs: it did not finish, and was stopped"
+    def __str__(self) -> str:
+        return "the kernel hangs: it did not finish, and was stopped"
 
 
 class Lab:

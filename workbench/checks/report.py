@@ -2,26 +2,14 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from workbench import errors
 from workbench.cards import plain
-from workbench.cards.model import Card, Code, HeatMap, Shown, Stack, Table, Tags, Value
-from workbench.checks.case import Case
-from workbench.checks.judges.verdict import Status
+from workbench.cards.model import Card, Code, Shown, Stack, Table, Tags, Value
+from workbench.checks.properties.verdict import Verdict
 from workbench.live import text
 from workbench.schema.schema import Schema
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A check's outcome, in a form that any process can read."""
-
-    status: Status
-    message: str
-    case: Case | None = field(default=None, compare=False)
-    picture: HeatMap | None = None
 
 
 class Result(text.Suggesting):
@@ -34,26 +22,24 @@ class Result(text.Suggesting):
     message : str
     """
 
-    def __init__(self, name: str, finding: Finding, schema: Schema) -> None:
-        self.name, self.status, self.message = name, finding.status, finding.message
-        self._finding, self._schema = finding, schema
+    def __init__(self, name: str, verdict: Verdict, schema: Schema) -> None:
+        self.name, self.status, self.message = name, verdict.status, verdict.message
+        self._verdict, self._schema = verdict, schema
 
     @property
     def case(self) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         """The smallest failing `(args, attrs)`, on new arrays in the layouts that failed."""
-        return self._finding.case.arguments(self._schema) if self._finding.case else None
+        return self._verdict.case.arguments(self._schema) if self._verdict.case else None
 
     def _call(self) -> str:
-        return self._finding.case.spell(self._schema) if self._finding.case else ""
+        return self._verdict.case.spell(self._schema) if self._verdict.case else ""
 
     def _details(self) -> str:
-        return self.message + (f"\nCase: {self._call()}" if self._finding.case else "")
+        return self.message + (f"\nCase: {self._call()}" if self._verdict.case else "")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Result) and (repr(self), self._finding) == (
-            repr(other),
-            other._finding,
-        )
+        same_words = isinstance(other, Result) and repr(self) == repr(other)
+        return same_words and self._verdict.picture == other._verdict.picture  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         return f"{self.name} {self.status}: {self._details()}"
@@ -87,7 +73,7 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
 
     def __getitem__(self, name: str) -> Result:
         if name not in self._results:
-            raise errors.not_found(f"No check is named {name!r}.{errors.suggest(name, self)}")
+            raise errors.NotFoundError(f"No check is named {name!r}.{errors.suggest(name, self)}")
         return self._results[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -102,7 +88,7 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
     def _card(self) -> Card:
         status = f"failed {', '.join(self.failed)}" if self.failed else "ok"
         rows: list[list[Value]] = [
-            [name, Tags([r.status]), Stack([r.message, Code(r._call()), r._finding.picture or ""])]
+            [name, Tags([r.status]), Stack([r.message, Code(r._call()), r._verdict.picture or ""])]
             for name, r in self.items()
         ]
         body = Table(("check", "status", "what it found"), rows)

@@ -10,20 +10,22 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from workbench.checks.case import Case, nested
+from workbench.checks.case import Case
 from workbench.checks.cases.survey import Trial, survey
-from workbench.checks.hearing import hear
-from workbench.checks.judges import JUDGES
 from workbench.checks.lab import Lab
 from workbench.checks.progress import Progress
-from workbench.checks.report import Finding, Report, Result
+from workbench.checks.properties import CHECKS
+from workbench.checks.properties.verdict import Verdict
+from workbench.checks.report import Report, Result
 from workbench.checks.samples import sample_calls
 from workbench.checks.sandbox import Sandbox
+from workbench.checks.search import search
 from workbench.checks.subject import Subject, holder_arguments
 from workbench.errors import CallError, UnsupportedError
 from workbench.live.op import Op
 from workbench.runtime.examples import Example
 from workbench.schema.arrays import copied, describe
+from workbench.schema.schema import nested
 
 
 def check(
@@ -67,13 +69,13 @@ def check(
     if not subject.backends:
         raise UnsupportedError(f"[{op.name}] has no kernel to check. Give it one.")
     cases = [_as_case(subject, example, int(seed)) for example in examples]
-    with Progress(f"checking {op.name}", len(JUDGES) + 1) as progress, warnings.catch_warnings():
+    with Progress(f"checking {op.name}", len(CHECKS) + 1) as progress, warnings.catch_warnings():
         progress.begin("deriving cases")
         if executor is None:
-            findings = _here(subject, cases, progress)
+            verdicts = _here(subject, cases, progress)
         else:
-            findings = _elsewhere(subject, cases, progress, executor)
-    results = (Result(name, finding, subject.schema) for name, finding in findings.items())
+            verdicts = _elsewhere(subject, cases, progress, executor)
+    results = (Result(name, verdict, subject.schema) for name, verdict in verdicts.items())
     return Report(op.name, subject.program.number, results)
 
 
@@ -109,7 +111,9 @@ def _as_case(subject: Subject, example: Example, seed: int) -> Case:
         for a, value in zip(subject.schema.attributes, values, strict=True)
         if a.name in kwargs or value is not a.default
     }
-    return Case(nested(inputs, (a.copy() for port in inputs for a in port)), attrs, seed=seed)
+    return Case(
+        nested(map(len, inputs), (a.copy() for port in inputs for a in port)), attrs, seed=seed
+    )
 
 
 def _open_lab(subject: Subject) -> Lab:
@@ -127,28 +131,28 @@ def _run_example(subject: Subject, case: Case) -> None:
     subject.run(case, subject.backends[0])
 
 
-def _here(subject: Subject, cases: list[Case], progress: Progress) -> dict[str, Finding]:
+def _here(subject: Subject, cases: list[Case], progress: Progress) -> dict[str, Verdict]:
     with _open_lab(subject) as lab:
-        trials, findings = _survey(lab, cases, progress.tick), {}
-        for name in JUDGES:
+        trials, verdicts = _survey(lab, cases, progress.tick), {}
+        for name in CHECKS:
             progress.begin(name)
-            findings[name] = hear(lab, name, trials, progress.tick)
-    return findings
+            verdicts[name] = search(lab, name, trials, progress.tick)
+    return verdicts
 
 
 def _elsewhere(
     subject: Subject, cases: list[Case], progress: Progress, executor: Executor
-) -> dict[str, Finding]:
+) -> dict[str, Verdict]:
     # As bytes, which every executor can carry, and which give each task a copy of its own.
     payload = cloudpickle.dumps(subject)
     futures: list[Future[Any]] = [executor.submit(_survey_task, payload, cloudpickle.dumps(cases))]
     try:
-        trials, findings = _await(futures[0], progress), {}
-        futures += [executor.submit(_hearing_task, payload, name, trials) for name in JUDGES]
-        for name, future in zip(JUDGES, futures[1:], strict=True):
+        trials, verdicts = _await(futures[0], progress), {}
+        futures += [executor.submit(_search_task, payload, name, trials) for name in CHECKS]
+        for name, future in zip(CHECKS, futures[1:], strict=True):
             progress.begin(name)
-            findings[name] = pickle.loads(_await(future, progress))
-        return findings
+            verdicts[name] = pickle.loads(_await(future, progress))
+        return verdicts
     finally:
         for future in futures:
             future.cancel()
@@ -169,6 +173,6 @@ def _survey_task(subject: bytes, cases: bytes) -> bytes:
         return bytes(cloudpickle.dumps(_survey(lab, pickle.loads(cases), lambda: None)))
 
 
-def _hearing_task(subject: bytes, name: str, trials: bytes) -> bytes:
+def _search_task(subject: bytes, name: str, trials: bytes) -> bytes:
     with _open_lab(pickle.loads(subject)) as lab:
-        return bytes(cloudpickle.dumps(hear(lab, name, pickle.loads(trials), lambda: None)))
+        return bytes(cloudpickle.dumps(search(lab, name, pickle.loads(trials), lambda: None)))

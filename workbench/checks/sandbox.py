@@ -151,7 +151,7 @@ def _work(lab: Lab, connection: Connection) -> NoReturn:
 
 def _explain(status: int, last_words: str) -> Crash:
     if status == -signal.SIGALRM:
-        return Hang(Hang.TEXT)
+        return Hang()
     if status >= 0:
         return Crash(f"the kernel ended its process, with status {status}")
     if last_words.startswith("byte "):

@@ -7,23 +7,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any
 
 from workbench import _native
-from workbench.checks.case import Case, labelled
+from workbench.checks.case import Case
 from workbench.errors import BuildError, CallError, ContractError, KernelError, StaleError
+from workbench.live.handle import Handle
 from workbench.live.op import Op
-from workbench.live.revision import Revision
-from workbench.runtime.bytecode import nested_code
 from workbench.runtime.instance import Instance
 from workbench.runtime.program import Program
 from workbench.schema.arrays import copied
 from workbench.schema.dtypes import Array
-from workbench.schema.schema import Ports, Schema
+from workbench.schema.schema import Ports, Schema, flat, labelled
+from workbench.schema.spec import Spec
 
 _P = inspect.Parameter
-# Python code that mentions one of these can reach past the end of an array.
-_RAW_NAMES = {"ctypes", "cffi", "as_strided", "__array_interface__"}
 _REFUSALS = (ValueError, TypeError, AssertionError, NotImplementedError, KernelError, BuildError)
 
 
@@ -61,14 +59,11 @@ class Run:
 
     def results(self) -> dict[str, Array]:
         """Copies of the outputs and the mutated inputs, by what a message calls them."""
-        written = [
-            v if p.mutated else [] for p, v in zip(self.schema.inputs, self.inputs, strict=True)
-        ]
         return {
             f"{role} {label!r}": array.copy()
             for role, declared, ports in (
                 ("output", self.schema.outputs, self.outputs),
-                ("mutated input", self.schema.inputs, written),
+                ("mutated input", self.schema.inputs, self.schema.mutated(self.inputs)),
             )
             for label, array in labelled(declared, ports).items()
         }
@@ -108,40 +103,46 @@ class Subject:
     @cached_property
     def backends(self) -> list[str]:
         """Those that cannot crash come first, so that they get to decline a case."""
-        return sorted(self.program.backends, key=lambda name: name != "python")
+        kernels = self.program.definition.kernels
+        return sorted(self.program.backends, key=lambda name: kernels[name].uses_addresses)
+
+    @cached_property
+    def authority(self) -> str | None:
+        """The first kernel, if it is plain Python. What it declines is outside the op's domain."""
+        first = next(iter(self.program.definition.builtin), None)
+        return first.name if first and not first.uses_addresses else None
 
     @cached_property
     def _programs(self) -> list[Program]:
         """Its own, and those of the ops that it can call."""
         found = [self.program]
         for program in found:  # It grows as ops turn up.
-            for each in program.source.snapshot.opaque():
-                if isinstance(each, Revision):
-                    found += [each._program] * (each._program not in found)
-                elif isinstance(each, _native.Callable):
-                    with contextlib.suppress(StaleError):
-                        callee = cast(Op, each)._lineage.handle._program()
-                        found += [callee] * (callee not in found)
+            for each in program.fingerprint.snapshot.opaque():
+                with contextlib.suppress(StaleError):
+                    if isinstance(each, Handle) and (callee := each._program()) not in found:
+                        found.append(callee)
         return found
 
     @cached_property
     def names(self) -> set[str]:
         """The globals and attributes that all that code mentions."""
-        states = (s for p in self._programs for s in p.source.snapshot.functions.values())
-        return {n for s in states if s.users for c in nested_code(s.code) for n in c.co_names}
+        return {name for p in self._programs for name in p.fingerprint.snapshot.names()}
 
     @cached_property
-    def is_native(self) -> bool:
-        """Whether any of it is a kernel that is given addresses."""
-        return any(name != "python" for program in self._programs for name in program.backends)
+    def uses_addresses(self) -> bool:
+        return any(k.uses_addresses for p in self._programs for k in p.definition.kernels.values())
 
     @cached_property
     def has_raw_python(self) -> bool:
-        return not self.is_native and not _RAW_NAMES.isdisjoint(self.names)
+        return self.can_crash and not self.uses_addresses
 
-    @property
+    @cached_property
     def can_crash(self) -> bool:
-        return self.is_native or self.has_raw_python
+        return any(
+            kernel.can_crash(program.fingerprint.snapshot)
+            for program in self._programs
+            for kernel in program.definition.kernels.values()
+        )
 
     def new_holder(self) -> _native.Holder:
         return self.op._lineage.open_holder(self.arguments, self.program, listed=False)
@@ -178,9 +179,10 @@ class Subject:
     def results(self, case: Case, backend: str | None = None) -> dict[str, Array]:
         return self.run(case, backend).results()
 
-    def infer(self, case: Case) -> Ports[tuple[Any, Any]]:
+    def infer(self, case: Case) -> list[Spec]:
         specs = self.program.bind_specs(*case.arguments(self.schema))
-        return self.holder().infer(self.program.native, *specs) or []
+        prepared = self.program.prepare(self.holder(), "infer", *specs)
+        return flat(prepared.outputs or []) if prepared else []
 
     def call_reference(self, case: Case) -> tuple[Ports[Array], Any]:
         """The inputs as the reference left them, and what it returned.

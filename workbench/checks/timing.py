@@ -66,7 +66,7 @@ def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Tim
     others = [program for program in reversed(op._lineage.history) if program is not current]
     timings = Timings()
     for program in [current, *others][:_REVISIONS]:
-        for backend in program.backends:
+        for backend in sorted(program.backends, key=lambda name: name != program.chosen):
             try:
                 seconds, problem = _time(op, program, backend, example), ""
             except Exception as error:
@@ -78,8 +78,7 @@ def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Tim
 
 
 def _time(op: Op, program: Program, backend: str, example: Example) -> float:
-    call = Revision(op._lineage, program)
-    call._backend = backend
+    call = Revision(op._lineage, program, backend)
     call._target = op._lineage.open_holder(holder_arguments(op), program, listed=False)
     args, kwargs = example.arguments()
     timer = stopwatch.Timer(lambda: call(*args, **kwargs))

@@ -3,16 +3,16 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from workbench.errors import ContractError, DefinitionError, UnsupportedError
+from workbench.kernels.base import Kernel
 from workbench.live.op import Op
 from workbench.live.workbench import current
+from workbench.runtime.attachments import Rule
 from workbench.runtime.definition import Definition
-from workbench.runtime.instance import Instance, Translated
-from workbench.runtime.program import Program
+from workbench.runtime.instance import Instance
 from workbench.schema.annotations import EMPTY
 from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
@@ -63,7 +63,7 @@ def register(
     }
     definitions = [assemble(op, {"oneflow": (module, *call)}) for op, call in calls.items()]
     if infer is not None:
-        definitions[1:] = [each.with_rule("infer", infer, own=True) for each in definitions[1:]]
+        definitions[1:] = [each.attach(Rule("infer", infer), own=True) for each in definitions[1:]]
     bench = current()
     return [bench.registry._handle(bench._catalog.define(each)) for each in definitions][-1]
 
@@ -86,7 +86,7 @@ def _function(op: str, module: object, name: str) -> Any:
 
 def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
     """Stored pickles name this function, so it cannot move."""
-    module, function, ins, outs, _ = parts["oneflow"]
+    module, function, ins, outs, saved = parts["oneflow"]
     either = inspect.Parameter.POSITIONAL_OR_KEYWORD
     try:
         signature = inspect.Signature([inspect.Parameter(each, either) for each in ins])
@@ -99,23 +99,34 @@ def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
     ports = tuple(Port(each, Arity.ONE, False) for each in outs)
     schema = Schema(name, signature, inputs, ports, tuple if len(outs) > 1 else None)
     kernel = getattr(module, function, None) or _function
-    return _Definition(kernel, schema, (None, ()), parts=parts, assemble=assemble)
+    return Definition(
+        kernel,
+        schema,
+        builtin=[_Kernel()],
+        provides=[] if saved is None else ["backward"],
+        instance=_Instance,
+        parts=parts,
+        assemble=assemble,
+    )
 
 
-@dataclass(frozen=True)
-class _Definition(Translated):
-    @property
-    def provides(self) -> list[str]:
-        return ["execute", "backward"] if self.parts["oneflow"][-1] is not None else ["execute"]
+class _Kernel(Kernel):
+    name = "python"
 
-    def instantiate(self, program: Program, arguments: dict[str, Any]) -> Instance:
-        return _Instance(program, program.new_object(arguments))
+    def bind(self, instance: "_Instance") -> Any:
+        _, function, _, outs, _ = instance.program.definition.parts["oneflow"]
+
+        def run(*arrays: Array) -> Any:
+            values = instance.call(function, arrays, len(outs))
+            return tuple(values) if len(outs) > 1 else values[0] if outs else None
+
+        return run
 
 
 class _Instance(Instance):
     __slots__ = ()
 
-    def _call(self, function: str, arrays: Sequence[Any], count: int) -> list[Any]:
+    def call(self, function: str, arrays: Sequence[Any], count: int) -> list[Any]:
         program = self.program
         module = program.runnable(program.definition.parts["oneflow"][0])
         result = _function(program.name, module, function)(list(arrays))
@@ -127,28 +138,12 @@ class _Instance(Instance):
             )
         return values
 
-    def kernel(self, backend: str) -> Any:
-        _, function, _, outs, _ = self.program.definition.parts["oneflow"]
-
-        def run(*arrays: Array) -> Any:
-            values = self._call(function, arrays, len(outs))
-            return tuple(values) if len(outs) > 1 else values[0] if outs else None
-
-        return run
-
-    def run_backward(
-        self,
-        gradients: Ports[Any],
-        outputs: Ports[Array],
-        inputs: Ports[Array],
-        attributes: Sequence[Any],
+    def dialect_backward(
+        self, gradients: Ports[Any], outputs: Ports[Array], inputs: Ports[Array]
     ) -> Any:
-        definition = self.program.definition
-        if "backward" in definition.rules:
-            return super().run_backward(gradients, outputs, inputs, attributes)
-        _, _, ins, outs, saved = definition.parts["oneflow"]
+        _, _, ins, outs, saved = self.program.definition.parts["oneflow"]
         by_name = {name: port[0] for name, port in zip(ins + outs, inputs + outputs, strict=True)}
-        values = self._call(
+        values = self.call(
             "backward",
             [*(by_name[name] for name in saved), *(port[0] for port in gradients)],
             len(ins),

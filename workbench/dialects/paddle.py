@@ -3,17 +3,17 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from workbench import errors
 from workbench.errors import CallError, ContractError, DefinitionError
+from workbench.kernels.base import Kernel
 from workbench.live.op import Op
 from workbench.live.workbench import current
 from workbench.runtime.definition import Definition
-from workbench.runtime.instance import Instance, Translated
-from workbench.runtime.program import Program
+from workbench.runtime.instance import Adapt, Instance
 from workbench.schema.annotations import EMPTY
 from workbench.schema.arrays import describe
 from workbench.schema.attributes import ANY
@@ -126,7 +126,15 @@ def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
     ]
     ports = tuple(Port(each, Arity.ONE, False) for each in outs)
     schema = _Schema(name, signature, tuple(parameters), ports, tuple if len(outs) > 1 else None)
-    return _Definition(function, schema, (None, ()), parts=parts, assemble=assemble)
+    return Definition(
+        function,
+        schema,
+        builtin=[_Kernel()],
+        provides=["infer"],
+        instance=_Instance,
+        parts=parts,
+        assemble=assemble,
+    )
 
 
 class _Displaced(NamedTuple):
@@ -191,16 +199,6 @@ class _Schema(Schema):
         return (), arrays | attributes
 
 
-@dataclass(frozen=True)
-class _Definition(Translated):
-    @property
-    def provides(self) -> list[str]:
-        return ["infer", "execute"]
-
-    def instantiate(self, program: Program, arguments: dict[str, Any]) -> Instance:
-        return _Instance(program, program.new_object(arguments))
-
-
 def _call(function: Callable[..., Any], arrays: dict[str, Any], constants: dict[str, Any]) -> Any:
     """The arrays go by name if the function has their names, and else by position."""
     parameters = inspect.signature(function).parameters
@@ -210,22 +208,15 @@ def _call(function: Callable[..., Any], arrays: dict[str, Any], constants: dict[
     return function(**arrays, **constants) if by_name else function(*arrays.values(), **constants)
 
 
-class _Instance(Instance):
-    __slots__ = ()
+class _Kernel(Kernel):
+    name = "python"
 
-    def _split(
-        self, arrays: Sequence[Any], attributes: Sequence[Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        schema = self.program.definition.schema
-        assert isinstance(schema, _Schema)
-        return schema.split(arrays, attributes)
-
-    def kernel(self, backend: str) -> Any:
-        function, _, ins, outs, inplace = self.program.definition.parts["paddle"]
-        function = self.program.runnable(function)
+    def bind(self, instance: Any) -> Any:
+        function, _, ins, outs, inplace = instance.program.definition.parts["paddle"]
+        function, schema = instance.program.runnable(function), instance.schema
 
         def run(*arrays: Array, **attributes: Any) -> Any:
-            result = _call(function, *self._split(arrays, list(attributes.values())))
+            result = _call(function, *schema.split(arrays, list(attributes.values())))
             result = tuple(result) if isinstance(result, list) else result
             values = dict(
                 zip(outs, result if isinstance(result, tuple) else [result], strict=False)
@@ -233,24 +224,23 @@ class _Instance(Instance):
             for source, target in inplace:
                 if values.get(target) is not arrays[ins.index(source)]:
                     raise ContractError(
-                        f"[{self.program.name}] inplace_map makes {target!r} the input {source!r}, "
+                        f"[{schema.name}] inplace_map makes {target!r} the input {source!r}, "
                         "but another array was returned for it. Mutate the input, and return it."
                     )
             return result
 
         return run
 
-    def run_infer(self, inputs: Ports[Spec], attributes: Sequence[Any]) -> Any:
-        program = self.program
-        if "infer" in program.definition.rules:
-            return super().run_infer(inputs, attributes)
+
+class _Instance(Instance):
+    __slots__ = ()
+
+    def dialect_infer(self, inputs: Ports[Spec], attributes: Sequence[Any], adapt: Adapt) -> Any:
+        program, schema = self.program, cast(_Schema, self.schema)
         metas = [MetaTensor(port[0].dtype, port[0].shape) for port in inputs]
-        rule = program.runnable(program.definition.parts["paddle"][1])
-        arrays, constants = self._split(metas, attributes)
-        takes, declared = (
-            inspect.signature(rule).parameters,
-            program.definition.schema.signature.parameters,
-        )
+        rule = adapt(program.runnable(program.definition.parts["paddle"][1]))
+        arrays, constants = schema.split(metas, attributes)
+        takes, declared = inspect.signature(rule).parameters, schema.signature.parameters
         if not any(p.kind is _P.VAR_KEYWORD for p in takes.values()):  # It may ignore defaults.
             constants = {
                 k: v for k, v in constants.items() if k in takes or v is not declared[k].default

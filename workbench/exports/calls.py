@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.code.digests import digest
 from workbench.errors import CallError, UnsupportedError
-from workbench.runtime.digests import digest
-from workbench.runtime.instance import Instance
+from workbench.runtime.instance import Adapt, Instance
 from workbench.schema.arrays import copied
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Ports
@@ -118,7 +118,7 @@ class Places(NamedTuple):
                 "input, stack the list, or detach it."
             )
 
-    def infer(self, shapes: Sequence[Any], needed_for: str) -> Ports[Spec]:
+    def infer(self, shapes: Sequence[Any], needed_for: str, *adapt: Adapt) -> Ports[Spec]:
         """The rule is run afresh, since shapes may be symbolic, and so of no use as a key."""
         program = self.instance.program
         require_infer(self.instance, needed_for)
@@ -137,11 +137,10 @@ class Places(NamedTuple):
 
         specs = [[spec(each) for each in port] for port in self.inputs]
         try:
-            result = self.instance.run_infer(specs, self.attributes)
+            return self.instance.infer_specs(specs, self.attributes, *adapt)
         except Exception as error:
             program.annotate(error)
             raise
-        return program.definition.schema.convert_specs(result)
 
 
 def require_infer(instance: Instance, needed_for: str) -> None:
@@ -158,11 +157,3 @@ def refuse_mutation(instance: Instance, framework: str) -> None:
             f"[{instance.program.name}] writes to {', '.join(mutates)}, but arrays in {framework} "
             "never change. Wrap it in an op that copies them, calls it and returns the copies."
         )
-
-
-def nested(counts: Sequence[int], values: Sequence[Any]) -> Ports[Any]:
-    ports, start = [], 0
-    for count in counts:
-        ports.append(list(values[start : start + count]))
-        start += count
-    return ports

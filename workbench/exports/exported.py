@@ -5,14 +5,13 @@ import weakref
 from inspect import Parameter
 from typing import Any, NoReturn, Self
 
-from workbench import _native
+from workbench.code.digests import digest
+from workbench.code.snapshot import Snapshot
 from workbench.errors import CallError, StaleError, UnsupportedError
+from workbench.live.handle import Handle
 from workbench.runtime.definition import Definition
-from workbench.runtime.digests import digest
 from workbench.runtime.instance import Instance
-from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program, uses_self
-from workbench.runtime.snapshot import Snapshot
 from workbench.schema.arrays import describe
 from workbench.schema.schema import Attribute
 
@@ -24,9 +23,9 @@ _instances: "weakref.WeakValueDictionary[int, Instance]" = weakref.WeakValueDict
 class Exported:
     """An op as a function of one framework."""
 
-    def __init__(self, callee: Any) -> None:
+    def __init__(self, callee: Handle) -> None:
         self._callee = callee
-        self._lineage: Lineage = callee._lineage
+        self._lineage = callee._lineage
         self._outlined: tuple[object, str] = None, ""
         self.__name__ = self.__qualname__ = self._lineage.name
         self.__doc__ = self._lineage.handle.__doc__
@@ -34,7 +33,7 @@ class Exported:
     @classmethod
     def of(cls, callee: Any) -> Self:
         """There is one for each callee, so that exporting it again compiles nothing."""
-        if not isinstance(callee, _native.Callable):
+        if not isinstance(callee, Handle):
             hint = " To export a graph, export its ops." if hasattr(callee, "vjp") else ""
             raise CallError(
                 f"Cannot export {describe(callee)}. Give an op, made with @wb.op.{hint}"
@@ -44,16 +43,11 @@ class Exported:
             exports[cls] = cls(callee)
         return exports[cls]
 
-    def _instance(self) -> Instance:
-        """The one that a call made now would run."""
-        instance: Instance = self._callee._route().follow()
-        return instance
-
     def _outline(self, program: Program) -> str:
         """It changes with whatever a compiler may have assumed about the op's results."""
         known, text = self._outlined
-        if known != (state := (weakref.ref(program), program.source.digest)):
-            text = outline(program.definition, program) or program.source.digest
+        if known != (state := (weakref.ref(program), program.fingerprint.digest)):
+            text = outline(program.definition, program) or program.fingerprint.digest
             self._outlined = state, text
         return text
 
@@ -66,10 +60,14 @@ class Exported:
 
 def outline(definition: Definition, program: Program | None = None) -> str:
     """A digest of the schema and the infer rule, or nothing if the rule cannot be told apart."""
-    schema, rule, form = definition.schema, definition.rules.get("infer"), definition.form("infer")
+    schema, rule, form = (
+        definition.schema,
+        definition.rules.get("infer"),
+        definition.forms.get("infer"),
+    )
     if rule is None and (definition.parts or (form and (not program or program.infer_reads_state))):
         return ""
-    function = rule.function if rule else definition.kernel.infer if form else None
+    function = rule.value.code if rule else definition.code.infer if form else None
     read = {schema.attributes[index].name for index in form.reads} if form else set()
     facts = [
         [(p.name, p.arity, p.mutated, p.default) for p in schema.inputs],
@@ -89,7 +87,7 @@ def outline(definition: Definition, program: Program | None = None) -> str:
 
 def keeps_state(definition: Definition) -> bool:
     """Whether the order of its calls may matter."""
-    cls = definition.kernel
+    cls = definition.code
     return definition.is_class and (not hasattr(cls, "execute") or uses_self(cls, "execute"))
 
 

@@ -29,6 +29,7 @@ from workbench.runtime.lineage import KEPT_REVISIONS
 from workbench.runtime.locks import when_collected
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.schema import nested
 
 _TOKEN = jax.ShapeDtypeStruct((), np.int32)
 
@@ -44,7 +45,7 @@ def export(op: Any) -> "JaxFunction":
 class JaxFunction(Exported):
     def __init__(self, callee: Any) -> None:
         super().__init__(callee)
-        instance = self._instance()
+        instance = self._callee._instance()
         calls.require_infer(instance, "JAX")
         calls.refuse_mutation(instance, "JAX")
         #: A token owns nothing, so these keep the revisions that backward passes may ask for.
@@ -80,7 +81,7 @@ class JaxFunction(Exported):
                 _context.set_global(frozenset(others | mine))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        instance = self._instance()
+        instance = self._callee._instance()
         calls.refuse_mutation(instance, "JAX")
         schema = instance.program.definition.schema
         given: list[Any] = []
@@ -139,7 +140,7 @@ class _Site:
 
     def forward(self, inputs: Sequence[Any]) -> tuple[Any, Any]:
         """The outputs' ports, and a token for the instance that made them."""
-        function, instance = self.function, self.function._instance()
+        function, instance = self.function, self.function._callee._instance()
         places = self.call.places(instance, [x.dtype for x in inputs])
         specs = places.infer([x.shape for x in inputs], "JAX")
         expected = [(spec.shape, spec.dtype) for port in specs for spec in port]
@@ -164,7 +165,7 @@ class _Site:
         results = [*(jax.ShapeDtypeStruct(*each) for each in expected), _TOKEN]
         way = _in_order if keeps_state(instance.program.definition) else _callback
         *outputs, token = _final(function.__name__, way, run, results, inputs)
-        return calls.nested([len(port) for port in specs], outputs), token
+        return nested([len(port) for port in specs], outputs), token
 
     def backward(self, inputs: Sequence[Any], outputs: Any, token: Any, upstream: Any) -> list[Any]:
         counts, name = [len(port) for port in outputs], self.function.__name__
@@ -176,13 +177,13 @@ class _Site:
 
         def run(given: list[Array]) -> list[Any]:
             # JAX's complex gradients are the conjugates of those that rules take and give.
-            (ticket,), xs, ys, gs = calls.nested([1, len(inputs), len(flat), len(floats)], given)
+            (ticket,), xs, ys, gs = nested([1, len(inputs), len(flat), len(floats)], given)
             rest = iter(gs)
-            gradients = calls.nested(
+            gradients = nested(
                 counts, [_conjugate(next(rest)) if is_inexact(y.dtype) else None for y in ys]
             )
             found = self.call.gradients(
-                instance_of(int(ticket), name), xs, calls.nested(counts, ys), gradients
+                instance_of(int(ticket), name), xs, nested(counts, ys), gradients
             )
             return [
                 np.zeros_like(xs[i]) if found[i] is None else _conjugate(found[i]) for i in wanted
@@ -250,7 +251,7 @@ def _plain(site: _Site, *inputs: Any) -> Any:
 
 
 def _forward(site: _Site, *inputs: Any) -> Any:
-    if "backward" not in site.function._instance().program.capabilities:
+    if "backward" not in site.function._callee._instance().program.capabilities:
         outputs = _plain(site, *inputs)
         if any(is_inexact(output.dtype) for port in outputs for output in port):
             raise UnsupportedError(

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import CallError
-from workbench.runtime.launches import Declaration
+from workbench.kernels.launches import Declaration
 from workbench.schema.dtypes import Array, as_dtype
 from workbench.schema.spec import Spec
 

@@ -16,8 +16,7 @@ from workbench.live.workbench import Workbench
 from workbench.loading import discovery
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
-from workbench.schema.schema import Ports
-from workbench.schema.spec import Spec
+from workbench.schema.schema import Ports, flat, nested
 
 _log = logging.getLogger("workbench.host")
 _log.addHandler(logging.NullHandler())
@@ -31,7 +30,7 @@ class _RefusedError(errors.WorkbenchError):
 _STATUSES: list[tuple[type[BaseException], int]] = [
     (errors.CallError, 2),
     (errors.StaleError, 4),
-    (type(errors.not_found("")), 4),
+    (errors.NotFoundError, 4),
     (errors.UnsupportedError, 5),
     (_RefusedError, 6),
     (errors.LoadError, 7),
@@ -107,44 +106,31 @@ class _Host:
         key = _string(id)
         with self._lock:
             if key not in self._holders:
-                raise errors.not_found(f"No holder has the id {key!r}. Create it first.")
+                raise errors.NotFoundError(f"No holder has the id {key!r}. Create it first.")
             if self._holders[key]._native.closed:
                 self._holders[key] = self._holders[key]._lineage.handle.holder()
             return self._holders[key]
 
     def infer(self, id: int, call: int, take: int, user: int) -> None:
-        outputs = self._without_data(id, call, "infer")[-1]
-        _give(take, user, abi.tensors([Spec(*pair) for port in outputs for pair in port]))
+        _give(take, user, abi.tensors(flat(self._prepare(id, call, "infer").outputs)))
 
     def compile(self, id: int, call: int) -> None:
-        self._without_data(id, call, "compile")
+        self._prepare(id, call, "compile")
 
     def declare_launches(self, id: int, call: int, take: int, user: int) -> None:
-        instance, inputs, attributes, outputs = self._without_data(id, call, "infer")
-        program = instance.program
-        if "launch" not in program.capabilities:
-            raise errors.UnsupportedError(f"[{program.name}] declares no launches.")
-        if "compile" in program.capabilities:
-            self.compile(id, call)
-        backend = [*program.backends.values()].index(True)
-        _give(take, user, abi.launches(instance.declare(inputs, outputs, attributes, backend)))
+        _give(take, user, abi.launches(self._prepare(id, call, "declare").declaration))
 
-    def _without_data(self, id: int, call: int, step: str) -> tuple[Any, Any, Any, Any]:
+    def _prepare(self, id: int, call: int, step: Any) -> Any:
         holder = self._holder(id)
         while True:
-            instance = holder._follow()
-            program = instance.program
-            inputs, attributes = _read(program, call, abi.spec_of)
-            specs, values = program.bind_specs(
-                *program.definition.schema.arguments(inputs, attributes)
-            )
-            outputs = getattr(holder._native, step)(program.native, specs, values)
-            if holder._follow() is instance:
-                return instance, specs, values, outputs
+            program = holder._program()
+            arguments = program.definition.schema.arguments(*_read(program, call, abi.spec_of))
+            if prepared := program.prepare(holder._native, step, *program.bind_specs(*arguments)):
+                return prepared
 
     def execute(self, id: int, call: int, take: int, user: int) -> None:
         holder = self._holder(id)
-        program = holder._follow().program
+        program = holder._program()
         schema = program.definition.schema
         borrowed, attributes = _read(program, call, abi.borrow)
         inputs = [[array.copy() for array in port] for port in borrowed]
@@ -171,10 +157,9 @@ def _read(
             f"[{program.name}] has the inputs {', '.join(p.name for p in declared)}, but got "
             f"{len(values)} tensors with the counts {counts}."
         )
-    each = iter(values)
     attributes = abi.items(call.attributes, call.attribute_count, "attributes")
     named = {abi.text(a.name, "name"): abi.value_of(a) for a in attributes}
-    return [[next(each) for _ in range(count)] for count in counts], named
+    return nested(counts, values), named
 
 
 def _give(take: int, user: int, results: Any) -> None:

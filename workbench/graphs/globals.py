@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.code.digests import CODE_TYPES
+from workbench.code.snapshot import MISSING, Snapshot
 from workbench.graphs.values import map_leaves
-from workbench.runtime.digests import CODE_TYPES
-from workbench.runtime.snapshot import MISSING, Snapshot
 
 
 class _Names(Snapshot):

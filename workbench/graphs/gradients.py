@@ -8,6 +8,7 @@ import numpy as np
 from workbench.errors import CallError, UnsupportedError
 from workbench.graphs.plans import Place, Plan
 from workbench.graphs.values import map_leaves, match_leaves
+from workbench.live import text
 from workbench.live.pullback import Pullback, as_gradient
 from workbench.runtime.instance import Instance
 from workbench.schema.dtypes import Array, is_inexact
@@ -89,6 +90,7 @@ class GraphPullback:
             needed.update(value for port in binding.inputs for value in port)
             self._steps.append((index, pullback))
 
+    @text.saying_what_it_takes(lambda _: "A graph's pullback takes the gradient of its result.")
     def __call__(self, grad: Any) -> Any:
         """Return a gradient for each argument: bare if there is one, and None for integers.
 

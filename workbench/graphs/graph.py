@@ -53,6 +53,11 @@ class Graph(Shown, text.Suggesting):
         given = self._inputs(self._leaves(arguments), (), specs=True)
         self._retrace([Spec(each.shape, each.dtype) for each in given])
 
+    def _usage(self) -> str:
+        takes = text.count(len(self._layout), "argument")
+        return f"The graph of {self._name} takes {takes}, by position, as it was traced."
+
+    @text.saying_what_it_takes(_usage)
     def __call__(self, /, *arrays: Any) -> Any:
         """Run it. The arguments are laid out as those that it was traced with."""
         if _native.is_recording():  # Inside another trace, its calls become that one's nodes.
@@ -64,6 +69,7 @@ class Graph(Shown, text.Suggesting):
         plan, _, results = self._run(arrays, tape=False)
         return plan.nest(results)
 
+    @text.saying_what_it_takes(_usage)
     def vjp(self, /, *arrays: Any) -> tuple[Any, GraphPullback]:
         """Run it, and also return a function from the results' gradients to the arguments'.
 

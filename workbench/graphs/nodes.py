@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from workbench import _native
+from workbench.code import listing
 from workbench.errors import ContractError, UnsupportedError
 from workbench.graphs.values import Number, Traced
 from workbench.live.holder import Holder
-from workbench.runtime import listing
 from workbench.runtime.program import Program
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
@@ -67,14 +67,14 @@ class Node:
     def bind(self, owner: object) -> Binding:
         """Infer and compile for the holder's current revision. Sets the outputs' specs."""
         while True:
-            program = self.holder._follow().program
+            program = self.holder._program()
             inputs, attributes, specs = self._bind_inputs(program)
-            native, inferred = self.holder._native, None
+            native, prepared = self.holder._native, None
             if specs is not None:
-                inferred = native.prepare(program.native, specs, attributes, self.backend)
+                prepared = program.prepare(native, "all", specs, attributes, self.backend)
             if native.follow().program is program:
                 break
-        outputs = self._outputs(owner, program, inferred)
+        outputs = self._outputs(owner, program, prepared.outputs if prepared else None)
         return Binding(native, program, self.backend, inputs, attributes, outputs)
 
     def defaulted(self, schema: Schema) -> dict[int, Any]:
@@ -126,7 +126,7 @@ class Node:
         declared = program.definition.schema.outputs
         specs: Ports[Spec | None]
         if inferred is not None:
-            specs = [[Spec(*pair) for pair in port] for port in inferred]
+            specs = inferred
         elif any(port.arity is Arity.DYNAMIC for port in declared):
             raise UnsupportedError(
                 f"[{program.name}] returns a list, whose length a graph has to know. Give it, and "

@@ -4,11 +4,11 @@ import functools
 
 from workbench.cards import plain
 from workbench.cards.model import Box, Card, Diagram, Table
+from workbench.code import listing
 from workbench.graphs.nodes import Binding
 from workbench.graphs.plans import Plan
 from workbench.graphs.values import Number, spell
 from workbench.live import text
-from workbench.runtime import listing
 
 
 def listed(title: str, plan: Plan) -> str:

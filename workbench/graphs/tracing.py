@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from workbench import _native
+from workbench.code import origins
 from workbench.errors import CallError, ContractError, StaleError
 from workbench.graphs.nodes import Binding, Node
 from workbench.graphs.scratch import Scratch, root_of
 from workbench.graphs.values import Traced, map_leaves
+from workbench.live.handle import Handle
 from workbench.live.holder import Holder
 from workbench.runtime.locks import interruptibly
 from workbench.schema import arrays
@@ -73,7 +75,7 @@ class Trace:
             raise StaleError("This traced value is from another trace. Pass it in as an argument.")
         return value
 
-    def _record(self, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _record(self, callee: Handle, /, *args: Any, **kwargs: Any) -> Any:
         recorder = _native.swap_recorder(None)  # A rule or an __init__ may call ops too.
         try:
             holder, backend = self._holder_for(callee)
@@ -106,7 +108,7 @@ class Trace:
             else self._own(value)
         )
 
-    def _holder_for(self, callee: Any) -> tuple[Holder, str | None]:
+    def _holder_for(self, callee: Handle) -> tuple[Holder, str | None]:
         if isinstance(callee, Holder):
             return callee, None
         spare = self._spare[callee._lineage.name]
@@ -192,8 +194,6 @@ class Trace:
 def _caller() -> FrameType:
     """The user's frame that made the call being recorded."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
-        ("workbench.", "contextlib")
-    ):
+    while frame.f_back and origins.is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return frame

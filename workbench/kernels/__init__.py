@@ -1,1 +1,1 @@
-"""Building C++ kernels, and declaring their launches."""
+"""The kinds of kernel. No other package asks which kind it has."""

@@ -10,7 +10,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from workbench.runtime.launches import cache_folder
+from workbench.kernels.launches import cache_folder
 
 MAX_BYTES = 128 * 2**20
 _DIGEST_BYTES = 32

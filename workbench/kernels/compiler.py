@@ -14,8 +14,8 @@ from pathlib import Path
 
 from workbench import _native
 from workbench.errors import BuildError
-from workbench.kernels import cache, sources
-from workbench.kernels.sources import CppSource
+from workbench.kernels import cache, texts
+from workbench.kernels.texts import CppText
 
 _INCLUDE = Path(_native.__file__).parent / "include"
 _FLAGS = [
@@ -31,22 +31,22 @@ _FLAGS = [
 _MOST_LINES = 25
 
 
-def build(source: CppSource, before: str = "", after: str = "") -> bytes:
+def build(cpp: CppText, before: str = "", after: str = "") -> bytes:
     """A shared library from the source, with generated code on either side of it."""
-    command, key = recipe(source, before, after)
+    command, key = recipe(cpp, before, after)
     binary = cache.fetch(key)
     if binary is None:
-        binary = _compile(command, source, before, after)
+        binary = _compile(command, cpp, before, after)
         cache.store(key, binary)
     return binary
 
 
-def recipe(source: CppSource, before: str = "", after: str = "") -> tuple[tuple[str, ...], str]:
+def recipe(cpp: CppText, before: str = "", after: str = "") -> tuple[tuple[str, ...], str]:
     """The compiler's command, and a hash of everything that decides what it would make."""
     command = _command(os.getenv("CXX", ""), os.getenv("CXXFLAGS", ""), os.getenv("PATH", ""))
-    texts = "\n".join([before, *(text for _, text in source.files)])
-    headers = sources.included(texts, os.devnull, sources.read_file, _search_path(command))
-    ingredients = source.files, before, after, command, [*headers.values()], _toolchain(command[0])
+    whole = "\n".join([before, *(text for _, text in cpp.files)])
+    headers = texts.included(whole, os.devnull, texts.read_file, _search_path(command))
+    ingredients = cpp.files, before, after, command, [*headers.values()], _toolchain(command[0])
     return command, hashlib.sha256(repr(ingredients).encode()).hexdigest()
 
 
@@ -90,20 +90,20 @@ def _toolchain(program: str) -> object:
 @functools.cache
 def _processor() -> object:
     """What "native" means, for a cache in a home folder that several machines share."""
-    description = (sources.read_file("/proc/cpuinfo") or b"").decode(errors="replace")
+    description = (texts.read_file("/proc/cpuinfo") or b"").decode(errors="replace")
     return platform.machine(), re.findall(r"^(?:flags|Features)\s*:.*", description, re.M)[:1]
 
 
-def _compile(command: tuple[str, ...], source: CppSource, before: str, after: str) -> bytes:
+def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         root, output = Path(folder, "source"), Path(folder, "kernel.so")
-        for name, text in source.files:
+        for name, text in cpp.files:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text + "\n", encoding="utf-8", errors="replace")
         # The user's text is a file of its own, so the compiler's line numbers are the user's.
         unit = Path(folder, "generated.cc")
         unit.write_text(f"{before}\n#include WB_SOURCE\n{after}\n", encoding="utf-8")
-        include = f'-DWB_SOURCE="source/{source.name}"'
+        include = f'-DWB_SOURCE="source/{cpp.name}"'
         # Libraries in CXXFLAGS have to come after the source.
         libraries = [flag for flag in command if flag.startswith("-l")]
         arguments = [flag for flag in command if flag not in libraries]

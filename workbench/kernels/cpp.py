@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from workbench import _native
+from workbench.code.snapshot import Snapshot
 from workbench.errors import BuildError, CallError, ContractError, UnsupportedError
-from workbench.kernels import compiler, slots, sources
+from workbench.kernels import compiler, slots, texts
+from workbench.kernels.base import Kernel
+from workbench.kernels.launches import FRESH, Declaration, Launch, Slot, SlotKind, load_binary
 from workbench.kernels.parameters import Parameter, Prototype, read_prototype
-from workbench.kernels.sources import CppSource
-from workbench.runtime.launches import FRESH, Declaration, Launch, Slot, SlotKind, load_binary
-from workbench.runtime.originals import Originals
+from workbench.kernels.texts import CppText
 from workbench.schema.arrays import describe
 from workbench.schema.schema import Arity, Port, Ports, Schema
 from workbench.schema.spec import Spec
@@ -80,37 +81,58 @@ def build_kernel(source: str) -> bytes:
     """
     if not isinstance(source, str):
         raise BuildError(f"build_kernel got {describe(source)}. Give it C++ source text.")
-    return compiler.build(sources.from_text(source, "source"), "#include <cstdint>")
+    return compiler.build(texts.from_text(source, "source"), "#include <cstdint>")
 
 
 @functools.cache
 def _conversions() -> bytes:
-    return compiler.build(CppSource((("conversions", _CONVERSIONS),)), "#include <wb/kernel.h>")
+    return compiler.build(CppText((("conversions", _CONVERSIONS),)), "#include <wb/kernel.h>")
 
 
-class CppKernel:
-    def __init__(self, source: CppSource, recipe: str | None = None) -> None:
-        self.source = source
+class CppKernel(Kernel):
+    name, title, language = "cpp", "C++ kernel", "cpp"
+    launches = uses_addresses = True
+
+    def __init__(self, cpp: CppText, recipe: str | None = None) -> None:
+        self.cpp = cpp
         #: It is in the op's fingerprint, so that the same text with other flags is an edit.
-        self._recipe = compiler.recipe(source)[1] if recipe is None else recipe
-        #: None in an unpickled copy, which follows no edits.
-        self.originals: Originals | None = None
+        self._recipe = compiler.recipe(cpp)[1] if recipe is None else recipe
+        self.listing = "".join(f"\n// {name}\n{text.strip()}\n" for name, text in cpp.files)[1:]
         self._binaries: dict[tuple[str, ...], bytes] = {}
 
     def __reduce__(self) -> Any:
-        return load_cpp, (self.source.files, self._recipe)
+        return load_cpp, (self.cpp.files, self._recipe)
 
     @property
-    def listing(self) -> str:
-        return "\n\n".join(f"// {name}\n{text.strip()}" for name, text in self.source.files)
+    def code(self) -> "CppKernel":
+        return self
+
+    @property
+    def written(self) -> str:
+        """An edit to a header, which other kernels may share, does not make it the newest."""
+        return self.cpp.text
+
+    def outline(self, schema: Schema) -> object:
+        """Its parameters go by position."""
+        order = [(p.name, getattr(p, "mutated", None)) for p in schema.parameters]
+        return order, schema.outline, [p.arity for p in schema.outputs]
+
+    def excerpt(self, snapshot: Snapshot) -> str:
+        return ".cpp("
 
     def build_for_float32(self, schema: Schema) -> None:
-        self._binary(schema, read_prototype(self.source.text, schema), {})
+        self._binary(schema, read_prototype(self.cpp.text, schema), {})
 
     def declare(
-        self, schema: Schema, inputs: Ports[Spec], outputs: Ports[Spec], attributes: Sequence[Any]
+        self, instance: Any, inputs: Ports[Spec], outputs: Ports[Spec], attributes: Sequence[Any]
     ) -> Declaration:
-        prototype = read_prototype(self.source.text, schema)
+        schema: Schema = instance.schema
+        if any(spec.size is None for port in outputs for spec in port):
+            raise UnsupportedError(
+                f"[{schema.name}] a C++ kernel needs an infer rule that gives every dimension, "
+                "because its outputs are allocated before it runs."
+            )
+        prototype = read_prototype(self.cpp.text, schema)
         call = _Call(schema, prototype)
         arguments = call.arrays(SlotKind.INPUT, schema.inputs, prototype.inputs, inputs)
         aliases = [FRESH] * sum(map(len, outputs))
@@ -148,13 +170,13 @@ class CppKernel:
             body = f"const char* names[] = {{{names}nullptr}};"
             body += f" return wb::detail::Run(&{kernel}, names, slots, block, count);"
             entry = f"{_ENTRY.format('wb_kernel')} {{ {body} }}"
-            text = "\n".join([kernel, *(text for _, text in self.source.files)])
+            text = "\n".join([kernel, *(text for _, text in self.cpp.files)])
             used = [
                 name for name, words in _HEADERS.items() if re.search(rf"std::({words})\b", text)
             ]
             includes = "\n".join(f"#include <{name}>" for name in ["wb/kernel.h", *used])
             try:
-                binary = compiler.build(self.source, includes, entry)
+                binary = compiler.build(self.cpp, includes, entry)
             except BuildError as error:
                 raise BuildError(f"[{schema.name}] {kernel} could not be built.\n{error}") from None
             load_binary(binary)
@@ -164,7 +186,7 @@ class CppKernel:
 
 def load_cpp(files: tuple[tuple[str, str], ...], recipe: str) -> CppKernel:
     """Stored pickles name this function, so it cannot move."""
-    return CppKernel(CppSource(files), recipe)
+    return CppKernel(CppText(files), recipe)
 
 
 class _Call:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.runtime.launches import Slot, SlotKind
+from workbench.kernels.launches import Slot, SlotKind
 from workbench.schema.spec import Spec
 
 

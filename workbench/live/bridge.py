@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from workbench.cards.model import Card, Problem, Shown, Stack, Tags, Value
+from workbench.code.digests import Opaque
 from workbench.live import source, summaries, text
 from workbench.runtime import hooks
 
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from workbench.live.workbench import Workbench
 
 
-class Bridge(Shown, text.Suggesting):
+class Bridge(Shown, Opaque, text.Suggesting):
     """Shows what a reset would act on: the sources, the hooks, and how many ops and holders."""
 
     def __init__(self, bench: "Workbench") -> None:

@@ -26,7 +26,7 @@ def restore(*stored: Any) -> Op:
             handles[index] = bench.registry._handle(bench._catalog.lineage(name))
         return handles[index]
 
-    for index, (source, number) in enumerate(pickling.loads(stored, handle_for)):
-        op = handle_for(index, source.definition.name)
-        op._catalog.swap([Step(op._lineage, Program(source, number), source)])
+    for index, (fingerprint, number) in enumerate(pickling.loads(stored, handle_for)):
+        op = handle_for(index, fingerprint.definition.name)
+        op._catalog.swap([Step(op._lineage, Program(fingerprint, number), fingerprint)])
     return handles[0]

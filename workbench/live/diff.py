@@ -13,6 +13,7 @@ from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
+from workbench.schema.schema import labelled
 
 
 class Diff(Shown):
@@ -32,8 +33,11 @@ class Diff(Shown):
             else f"{labels[0]} and revision {new.number} have the same source text"
         )
         for number, kept in enumerate(lineage.examples, 1):
-            results = [_run(lineage, program, kept.example) for program in (old, new)]
-            self._examples[f"example {number}: {new.name}{kept.example}"] = _compare(*results)
+            call = f"example {number}: {new.name}{kept.example}"
+            for remark, backends in _pairs(old, new).items():
+                sides = zip((old, new), backends, strict=True)
+                results = (_run(lineage, *side, kept.example) for side in sides)
+                self._examples[call + remark] = _compare(*results)
 
     def _card(self) -> Card:
         body = Stack([Code("\n".join(self._lines[2:]), "diff") if self._lines else self._remark])
@@ -48,7 +52,22 @@ class Diff(Shown):
         return "\n".join(line.rstrip() for line in lines)
 
 
-def _run(lineage: Lineage, program: Program, example: Example) -> dict[str, Array] | Exception:
+def _pairs(old: Program, new: Program) -> dict[str, tuple[str | None, str | None]]:
+    """The kernels to compare: those that plain calls run, and any other that has changed."""
+
+    def digest(program: Program, name: str) -> str:
+        fingerprint, label = program.fingerprint, program.definition.kernels[name].label
+        return fingerprint.kernels.get(label, fingerprint.first).digest
+
+    both = [name for name in new.backends if name in old.backends]
+    changed = [name for name in both if digest(old, name) != digest(new, name)]
+    others = [name for name in changed if not name == old.chosen == new.chosen]
+    return {"": (None, None), **{f", on {name}": (name, name) for name in others}}
+
+
+def _run(
+    lineage: Lineage, program: Program, backend: str | None, example: Example
+) -> dict[str, Array] | Exception:
     """The outputs and mutated inputs by name. A fresh holder keeps the user's state out of it."""
     schema = program.definition.schema
     args, kwargs = example.arguments()
@@ -56,14 +75,11 @@ def _run(lineage: Lineage, program: Program, example: Example) -> dict[str, Arra
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             inputs, _ = program.binder.bind(args, kwargs)
-            result = Revision(lineage, program)(*args, **kwargs)
+            result = Revision(lineage, program, backend)(*args, **kwargs)
     except Exception as error:
         return error
-    ports = [
-        *zip(schema.outputs, schema.split_outputs(result, "it gave", ValueError), strict=True),
-        *(pair for pair in zip(schema.inputs, inputs, strict=True) if pair[0].mutated),
-    ]
-    return {port.label(i): array for port, arrays in ports for i, array in enumerate(arrays)}
+    outputs = schema.split_outputs(result, "it gave", ValueError)
+    return labelled(schema.outputs, outputs) | labelled(schema.inputs, schema.mutated(inputs))
 
 
 def _compare(old: dict[str, Array] | Exception, new: dict[str, Array] | Exception) -> list[str]:

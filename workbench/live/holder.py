@@ -6,15 +6,17 @@ from typing import Any, Self
 
 from workbench import _native, errors
 from workbench.cards.model import Card, Code, Shown, Table, Tags
-from workbench.live import pullback, text
+from workbench.code.digests import Opaque
+from workbench.live import text
+from workbench.live.handle import Handle
 from workbench.runtime.catalog import Catalog
-from workbench.runtime.instance import Instance
 from workbench.runtime.lineage import Lineage
+from workbench.runtime.program import Program
 
 _COLUMNS = ("holder", "revision", "calls", "state")
 
 
-class Holder(Shown, text.Suggesting, _native.Callable):
+class Holder(Shown, Handle):
     """One live instance of an op, with its state. Call it as you would the op.
 
     It follows edits with a new instance, and keeps its state if the class has `serialize` and
@@ -29,9 +31,8 @@ class Holder(Shown, text.Suggesting, _native.Callable):
         self._catalog.settle_for_call(self._lineage)
         return self._native
 
-    def _follow(self) -> Instance:
-        instance: Instance = self._route().follow()
-        return instance
+    def _program(self) -> Program:
+        return self._instance().program
 
     @property
     def id(self) -> str:
@@ -41,21 +42,17 @@ class Holder(Shown, text.Suggesting, _native.Callable):
     @property
     def instance(self) -> Any:
         """The object of the op's class, or None if the op is a function."""
-        return self._follow().object
+        return self._instance().object
 
     @property
     def revision(self) -> int:
         """The number of the revision that its next call runs."""
-        return self._follow().program.number
+        return self._program().number
 
     @property
     def calls(self) -> int:
         """How many calls it has completed, over all revisions."""
         return self._native.calls
-
-    def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
-        """As `Op.vjp`, on this instance."""
-        return pullback.vjp(self._route(), inputs, attrs, None)
 
     def pin(self) -> Self:
         """Keep it on its revision, whatever is edited, and return it."""
@@ -106,7 +103,7 @@ class Holder(Shown, text.Suggesting, _native.Callable):
         return Card("holder", self.id, fields=dict(zip(_COLUMNS[1:], self._row()[1:], strict=True)))
 
 
-class Holders(Shown, text.Suggesting, Mapping[str, Holder]):
+class Holders(Shown, Opaque, text.Suggesting, Mapping[str, Holder]):
     """The open holders of a workbench, by id."""
 
     def __init__(self, catalog: Catalog) -> None:
@@ -127,7 +124,7 @@ class Holders(Shown, text.Suggesting, Mapping[str, Holder]):
     def __getitem__(self, id: str) -> Holder:
         holder = self._holders.get(id)
         if holder is None or holder._native.closed:
-            raise errors.not_found(f"No holder {id!r} is open.{errors.suggest(id, self)}")
+            raise errors.NotFoundError(f"No holder {id!r} is open.{errors.suggest(id, self)}")
         return holder
 
     def __iter__(self) -> Iterator[str]:

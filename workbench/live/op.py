@@ -9,18 +9,21 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from workbench import _native
 from workbench.cards.model import Card, Code, Problem, Shown, Stack
 from workbench.errors import StaleError, UnsupportedError, suggest
-from workbench.live import pullback, summaries, text
+from workbench.kernels import kinds
+from workbench.live import summaries, text
+from workbench.live.handle import Handle
 from workbench.live.holder import Holder
 from workbench.live.revision import Revision, Revisions, revision_of
-from workbench.runtime.definition import CPP, Definition
+from workbench.runtime.attachments import Rule
+from workbench.runtime.definition import Definition
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 
 if TYPE_CHECKING:
+    from workbench.kernels.launches import Launch
     from workbench.live.diff import Diff
     from workbench.live.workbench import Workbench
-    from workbench.runtime.launches import Launch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,7 +42,7 @@ class _KernelDoc:
         return next((each.__doc__ for each in documented if each and each.__doc__), None)
 
 
-class Op(Shown, text.Suggesting, _native.Callable):
+class Op(Shown, Handle):
     """A named op. The handle outlives every edit, and calling it runs the current revision."""
 
     __doc__ = _KernelDoc(__doc__)
@@ -66,7 +69,7 @@ class Op(Shown, text.Suggesting, _native.Callable):
     def _program(self, revision: "int | Revision | None" = None) -> Program:
         current = self._catalog.current(self._lineage)
         if isinstance(revision, Revision) and revision._lineage is self._lineage:
-            return revision._program
+            return revision._program()
         return current if revision is None else self._lineage.revision(revision)
 
     def _definition(self, attribute: str) -> Definition:
@@ -77,7 +80,7 @@ class Op(Shown, text.Suggesting, _native.Callable):
 
     @property
     def __wrapped__(self) -> Any:
-        return self._definition("__wrapped__").kernel
+        return self._definition("__wrapped__").code
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -94,7 +97,7 @@ class Op(Shown, text.Suggesting, _native.Callable):
         The rule takes the inputs, each as a `wb.Spec`, and any of the attributes. It returns a
         `wb.Spec` for each output, and every result is checked against that.
         """
-        self._catalog.attach(self._lineage, "infer", rule)
+        self._catalog.attach(self._lineage, Rule("infer", rule))
         return rule
 
     def backward(self, rule: F) -> F:
@@ -103,28 +106,21 @@ class Op(Shown, text.Suggesting, _native.Callable):
         The rule takes the output's gradient, the output (tuples, if there are several), the
         inputs, and any of the attributes. It returns a gradient or None for each input.
         """
-        self._catalog.attach(self._lineage, "backward", rule)
+        self._catalog.attach(self._lineage, Rule("backward", rule))
         return rule
 
     def example(self, /, *inputs: Any, **attrs: Any) -> None:
         """Keep a copy of a sample call, for `wb.check`, `wb.timeit`, `diff` and the playground."""
         self._catalog.add_example(self._lineage, Example(inputs, attrs))
 
-    def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
-        """Call the op, and also return a function from output gradients to input gradients.
+    def _holder_usage(self) -> str:
+        definition = self._program().definition
+        if not definition.is_class:
+            return f"[{self.name}] is a function, so its holder takes no arguments."
+        names = ", ".join(f"{name}=..." for name in inspect.signature(definition.code).parameters)
+        return f"[{self.name}] holder takes the class's arguments by name: holder({names})."
 
-        Returns
-        -------
-        outputs
-            What the call returns.
-        pullback : callable
-            It runs the backward rule of the revision that made `outputs`.
-        """
-        return pullback.vjp(self._route(), inputs, attrs, None)
-
-    def _new_holder(self) -> Holder:
-        return self.holder()
-
+    @text.saying_what_it_takes(_holder_usage)
     def holder(self, /, **init_kwargs: Any) -> Holder:
         """Make an instance of the op with state of its own.
 
@@ -158,29 +154,63 @@ class Op(Shown, text.Suggesting, _native.Callable):
             It defines `kernel`, whose parameters are the inputs, the outputs and the attributes.
             A file is watched, along with its local headers.
         """
-        from workbench.live import native
+        from workbench.live import cpp
 
-        native.attach(self, source_or_path)
+        cpp.attach(self, source_or_path)
+
+    def kernel(self, name: str, arrays: str | None = None) -> Callable[[F], F]:
+        """Add a Python kernel, or replace the one of that name. Use it as a decorator.
+
+        The kernel takes the op's inputs, and those of its attributes that it names. A plain call
+        runs the kernel that was added or changed last.
+
+        Parameters
+        ----------
+        name : str
+        arrays : "numpy", "torch" or "jax", optional
+            The library whose arrays it takes and returns. By default, the op's own.
+        """
+        library = "numpy" if arrays is None else arrays
+        kinds.check_options(self.name, name, library)
+
+        def add(function: F) -> F:
+            self._catalog.attach(self._lineage, kinds.kernel_of(self.name, name, function, library))
+            return function
+
+        return add
 
     @property
     def backends(self) -> list[str]:
-        """The names of its kernels: "python" or a dialect's own, and then "cpp" if it has one."""
-        return sorted(self._program().backends, key=lambda name: name == CPP)
+        """The names of its kernels, beginning with the one that defined it."""
+        return list(self._program().backends)
+
+    def _require_backend(self, name: str) -> None:
+        if name not in (names := self.backends):
+            raise UnsupportedError(
+                f"[{self.name}] has no backend {name!r}, only: {', '.join(names)}."
+                + (suggest(name, names) or " Add a kernel with @op.kernel, op.cpp or %%kernel.")
+            )
 
     def on(self, backend: str) -> "OnBackend":
         """Return a callable that runs that kernel of the op, and follows edits."""
-        if backend not in self.backends:
-            raise UnsupportedError(
-                f"[{self.name}] has no backend {backend!r}, only: {', '.join(self.backends)}."
-                + (suggest(backend, self.backends) or " Add a C++ kernel with op.cpp or %%kernel.")
-            )
+        self._require_backend(backend)
         return OnBackend(self, backend)
 
-    def launches(self, /, *inputs: Any, **attrs: Any) -> "list[Launch]":
-        """Show what its native kernel declares for a call. The inputs may be `wb.Spec`s."""
-        from workbench.live import native
+    def use(self, name: str | None) -> Self:
+        """Make plain calls run that kernel, and return the op.
 
-        return native.declared(self, self._program(), inputs, attrs)
+        It lasts until `use(None)`, or until a kernel is added or changed.
+        """
+        if name is not None:
+            self._require_backend(name)
+        self._catalog.use(self._lineage, name)
+        return self
+
+    def launches(self, /, *inputs: Any, **attrs: Any) -> "list[Launch]":
+        """Show what its compiled kernel declares for a call. The inputs may be `wb.Spec`s."""
+        from workbench.live import cpp
+
+        return cpp.declared(self, self._program(), inputs, attrs)
 
     @property
     def revision(self) -> int:
@@ -241,7 +271,7 @@ class Op(Shown, text.Suggesting, _native.Callable):
         try:
             program = self._program()
         except StaleError as error:
-            return Card("op", self.name, fields={"stale": Problem(str(error).partition("] ")[2])})
+            return Card("op", self.name, fields={"stale": Problem(error._problem)})
         fields = {
             "about": inspect.cleandoc(self.__doc__ or "").partition("\n")[0],
             **summaries.program_fields(program),
@@ -253,7 +283,7 @@ class Op(Shown, text.Suggesting, _native.Callable):
         return Card("op", self.name, f"revision {program.number}", status, fields)
 
 
-class OnBackend(text.Suggesting, _native.Callable):
+class OnBackend(Handle):
     """An op, held to one of its kernels."""
 
     def __init__(self, op: Op, backend: str) -> None:
@@ -263,13 +293,6 @@ class OnBackend(text.Suggesting, _native.Callable):
         holder = self._op._route()
         self._target = self._op._target
         return holder
-
-    def _new_holder(self) -> Holder:
-        return self._op.holder()
-
-    def vjp(self, /, *inputs: Any, **attrs: Any) -> tuple[Any, pullback.Pullback]:
-        """As `Op.vjp`, with this kernel going forward."""
-        return pullback.vjp(self._route(), inputs, attrs, self._backend)
 
     def __reduce__(self) -> Any:
         return operator.methodcaller("on", self._backend), (self._op,)

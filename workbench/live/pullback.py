@@ -4,20 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench import _native
 from workbench.errors import CallError, UnsupportedError
+from workbench.live import text
 from workbench.runtime.instance import Instance
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Arity, Port, Ports
 from workbench.schema.spec import Spec
-
-
-def vjp(
-    holder: _native.Holder, args: tuple[Any, ...], kwargs: dict[str, Any], backend: str | None
-) -> tuple[Any, "Pullback"]:
-    record = holder.record(args, kwargs, backend)
-    return record[0], Pullback(*record[1:])
 
 
 class Pullback:
@@ -40,6 +33,9 @@ class Pullback:
             arrays.copied, (inputs, attributes, outputs)
         )
 
+    @text.saying_what_it_takes(
+        lambda self: f"[{self._schema.name}] the pullback takes the gradient of the op's result."
+    )
     def __call__(self, grad: Any) -> Any:
         """Return a gradient or None for each declared input: bare if there is one, else a tuple.
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from workbench import errors
 from workbench.cards.model import Card, Code, Shown, Table, Tags
+from workbench.code.digests import Opaque
 from workbench.live import summaries, text
 from workbench.live.op import Op
 from workbench.runtime.lineage import Lineage
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from workbench.live.workbench import Workbench
 
 
-class Registry(Shown, Mapping[str, Op]):
+class Registry(Shown, Opaque, Mapping[str, Op]):
     """The ops of a workbench, by name. Each is an attribute too."""
 
     def __init__(self, bench: "Workbench") -> None:
@@ -51,9 +52,11 @@ class Registry(Shown, Mapping[str, Op]):
 
     def __getitem__(self, name: str) -> Op:
         if isinstance(name, Op):
-            raise errors.not_found(f"The registry goes by name. Give it {name.name!r}, not the op.")
+            raise errors.NotFoundError(
+                f"The registry goes by name. Give it {name.name!r}, not the op."
+            )
         if name not in self:
-            raise errors.not_found(f"No op is named {name!r}.{errors.suggest(name, self)}")
+            raise errors.NotFoundError(f"No op is named {name!r}.{errors.suggest(name, self)}")
         return self._handle(self._catalog.lineages[name])
 
     def __iter__(self) -> Iterator[str]:

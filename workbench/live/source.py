@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from workbench import errors
 from workbench.cards.model import Card, Code, Problem, Shown, Value
+from workbench.code.digests import Opaque
 from workbench.errors import LoadError
 from workbench.live import summaries, text
 from workbench.live.op import Op
@@ -17,13 +18,13 @@ if TYPE_CHECKING:
 
 class _Ops(dict[str, Op]):
     def __missing__(self, name: str) -> Op:
-        raise errors.not_found(f"The source has no op {name!r}.{errors.suggest(name, self)}")
+        raise errors.NotFoundError(f"The source has no op {name!r}.{errors.suggest(name, self)}")
 
     def __repr__(self) -> str:
         return ", ".join(self) or "no ops"
 
 
-class Source(Shown):
+class Source(Shown, Opaque):
     """A loaded file, folder or package. Its ops are its attributes, and follow reloads."""
 
     def __init__(self, bench: "Workbench", state: SourceState) -> None:

@@ -3,11 +3,9 @@
 import re
 
 from workbench.cards.model import Code, Stack, Tags, Value
-from workbench.runtime import listing
-from workbench.runtime.definition import CPP
-from workbench.runtime.events import some
-from workbench.runtime.lineage import Lineage
-from workbench.runtime.originals import originals_of
+from workbench.code import listing
+from workbench.runtime.choice import choose
+from workbench.runtime.lineage import Lineage, changed_originals
 from workbench.runtime.program import Program
 from workbench.schema.schema import Arity, Attribute, Port
 
@@ -26,23 +24,14 @@ def _attribute(attribute: Attribute) -> str:
 
 
 def origin(program: Program) -> str:
-    return listing.locate(program.source.snapshot, program.definition.kernel)
+    return listing.locate(program.fingerprint.snapshot, program.definition.code)
 
 
 def _choice(program: Program) -> str:
     """Which kernel a plain call runs, and why."""
     if len(program.backends) < 2:
         return ""
-    first, *others = program.backends
-    if CPP not in program.backends:
-        return f"{first}, in preference to {' and '.join(others)}"
-    if (originals := originals_of(program)) and (changed := originals.changed()):
-        return f"cpp, although it is older than the Python kernel of {some(list(changed))}"
-    if first == CPP:
-        return f"cpp, which is the newer kernel; the other is {' or '.join(others)}"
-    if program.definition.rules[CPP].outdated:
-        return f"{first}, because it has changed since the cpp kernel was added"
-    return f"{first}, because the cpp kernel needs an infer rule"
+    return ", ".join(choose(program.definition, list(changed_originals(program))))
 
 
 def program_fields(program: Program) -> dict[str, Value]:
@@ -58,15 +47,13 @@ def program_fields(program: Program) -> dict[str, Value]:
         "warning": Stack(
             f"its {kind} rule is older than its kernel"
             for kind, rule in definition.rules.items()
-            if rule.outdated and kind != CPP
+            if rule.outdated
         ),
     }
 
 
 def source_code(program: Program) -> Stack:
-    native = program.definition.rules.get(CPP)
-    python = Code(listing.listing(program.shown), "python")
-    return Stack([python, Code(native.function.listing, "cpp") if native else ""])
+    return Stack(Code(text, language) for language, text in program.texts())
 
 
 def without_folders(error: Exception | None) -> str:
@@ -86,5 +73,6 @@ def state(lineage: Lineage, program: Program) -> Tags:
         "failed reload": bool(failed_reloads(lineage)),
         "rolled back": lineage.rolled_back,
         "rule older than kernel": any(r.outdated for r in program.definition.rules.values()),
+        "first kernel edited": any(k.outdated for k in program.definition.added.values()),
     }
     return Tags([remark for remark, holds in remarks.items() if holds] or ["current"])

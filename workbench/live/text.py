@@ -1,8 +1,13 @@
-"""Small helpers for wording: counts, and errors for misspelt attributes."""
+"""Small helpers for wording: counts, and errors for misspelt attributes and wrong arguments."""
 
-from typing import TYPE_CHECKING, Any
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from workbench.errors import suggest
+from workbench.errors import CallError, suggest
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def count(number: int, noun: str) -> str:
@@ -12,6 +17,26 @@ def count(number: int, noun: str) -> str:
 def no_attribute(owner: object, name: str) -> AttributeError:
     hint = "" if name.startswith("_") else suggest(name, dir(owner))
     return AttributeError(f"{type(owner).__name__} has no attribute {name!r}.{hint}")
+
+
+def saying_what_it_takes(message: Callable[[Any], str]) -> Callable[[F], F]:
+    """Make a method refuse arguments that do not fit with `message(self)`, not Python's words."""
+
+    def decorate(method: F) -> F:
+        @functools.wraps(method)
+        def checked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return method(self, *args, **kwargs)
+            except TypeError:
+                try:
+                    inspect.signature(method).bind(self, *args, **kwargs)
+                except TypeError:
+                    raise CallError(message(self)) from None
+                raise
+
+        return cast(F, checked)
+
+    return decorate
 
 
 class Suggesting:

@@ -2,13 +2,13 @@
 
 import contextlib
 import gc
-import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self, overload
 
 from workbench import _native
+from workbench.code.digests import Opaque
 from workbench.errors import DefinitionError, InUseError, LoadError
 from workbench.live import text
 from workbench.live.bridge import Bridge
@@ -19,7 +19,7 @@ from workbench.live.source import Source
 from workbench.loading.following import Follower
 from workbench.loading.loader import Loader
 from workbench.loading.source import SourceState
-from workbench.runtime import files, hooks
+from workbench.runtime import extensions, files, hooks
 from workbench.runtime.catalog import Catalog
 from workbench.runtime.cells import notebook
 from workbench.runtime.claims import Changes, combine
@@ -32,7 +32,7 @@ Names = Sequence[str]
 When = Literal["before", "after"]
 
 
-class Workbench(text.Suggesting):
+class Workbench(Opaque, text.Suggesting):
     """An isolated set of ops, holders and sources.
 
     One exists by default. `with wb.Workbench() as bench:` makes a new one current, for `wb.op`
@@ -220,8 +220,7 @@ class Workbench(text.Suggesting):
 
         There is one for each workbench, so asking again costs nothing.
         """
-        # By name, because views are built on this layer.
-        return importlib.import_module("workbench.views.dashboard").dashboard_of(self)
+        return extensions.views["dashboard"](self)
 
     def close(self) -> None:
         """Reset it for the last time. It accepts no more definitions."""

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from workbench.code import origins
+from workbench.code.origins import display_path
 from workbench.errors import LoadError
 from workbench.loading.disk import MAX_FILES, Disk, Listing, Unreadable
-from workbench.runtime import origins
-from workbench.runtime.files import display_path
 
 PATH_VARIABLES = ("WORKBENCH_OP_PATH", "ASCEND_CUSTOM_OPP_PATH")
 _NOT_OPS = ("conftest.py", "setup.py")

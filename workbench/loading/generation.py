@@ -7,11 +7,11 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from workbench.code import origins
 from workbench.loading import discovery
 from workbench.loading.discovery import Entry, Target
 from workbench.loading.disk import MAX_FILES, Disk
 from workbench.loading.modules import Table, Unit
-from workbench.runtime import origins
 from workbench.runtime.files import Load
 from workbench.runtime.locks import Lock
 

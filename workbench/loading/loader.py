@@ -107,7 +107,7 @@ class Loader:
             good = {attempt.update: attempt for attempt in attempts if not attempt.error}
             while conflict := claims.find_conflict(self.catalog, list(good)):
                 good.pop(conflict[0]).error = conflict[1]
-            plan = claims.Plan(self.catalog, list(good), "it is no longer defined in {}")
+            plan = claims.Commit(self.catalog, list(good), "it is no longer defined in {}")
             plan.commit()
             for attempt in attempts:
                 self._record(attempt)
@@ -130,7 +130,7 @@ class Loader:
     def unload(self, source: SourceState) -> None:
         with self.lock, self.catalog.lock, uninterrupted():
             update = Update(source, source.claims, {}, Load(self.catalog))
-            plan = claims.Plan(self.catalog, [update], "{} was unloaded")
+            plan = claims.Commit(self.catalog, [update], "{} was unloaded")
             plan.commit()
             self.forget(source)
             self.catalog.events.emit("unloaded", source.label)

@@ -14,13 +14,15 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Protocol
 
-from workbench.loading import discovery, plugins, variables
+from workbench.code import origins
+from workbench.code.digests import Opaque
+from workbench.code.origins import Import
+from workbench.loading import discovery, variables
 from workbench.loading.discovery import Target
 from workbench.loading.disk import Disk, Unreadable
 from workbench.loading.texts import Text
-from workbench.runtime import origins
+from workbench.runtime import extensions
 from workbench.runtime.files import FileRun
-from workbench.runtime.origins import Import
 
 
 class Table(Protocol):
@@ -40,7 +42,7 @@ class Table(Protocol):
         """The folders that the source's files have put on `sys.path`."""
 
 
-class Unit:
+class Unit(Opaque):
     """One run of one file, and what it imported. It is that module's `__loader__`."""
 
     def __init__(self, target: Target, roots: tuple[str, ...], table: Callable[[], Table]) -> None:
@@ -89,7 +91,11 @@ class Unit:
         self._states = states
         try:
             exec(self.text.code, vars(self.module))
-            plugins.after_running(self.run.path, self.module, set(self.run.definitions))
+            for suffix, read in extensions.readers.items():
+                if self.run.path.endswith(suffix):
+                    # It runs as the module's last line, so what it defines is the module's.
+                    scope = {"read": read, "it": (self.module, set(self.run.definitions))}
+                    exec("read(*it)", vars(self.module), scope)
         finally:
             self._states = None
             self.wrote_to = {
@@ -117,8 +123,8 @@ class Unit:
     ) -> ModuleType:
         # C code passes an empty list, and then looks for the module in sys.modules.
         local = fromlist != [] and self.import_local((name, tuple(fromlist or ()), level))
-        if not local:
-            plugins.provide(name)
+        if not local and (provide := extensions.providers.get(name.partition(".")[0])):
+            provide()
         module = local or builtins.__import__(name, globals, locals, fromlist, level)
         return _Importlib(self) if module is importlib else module
 
@@ -263,7 +269,7 @@ class _Listed:
         return text.version_name
 
 
-class _Importlib(ModuleType):
+class _Importlib(ModuleType, Opaque):
     """What `import importlib` gives a source's module."""
 
     def __init__(self, unit: Unit) -> None:

@@ -7,8 +7,8 @@ import time
 from types import ModuleType
 from typing import Any
 
+from workbench.code import origins
 from workbench.loading.modules import Unit
-from workbench.runtime import origins
 
 
 def file_of(namespace: dict[str, Any]) -> str | None:

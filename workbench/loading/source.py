@@ -5,6 +5,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Collection
 
+from workbench.code.origins import display_path
 from workbench.errors import LoadError
 from workbench.loading import discovery
 from workbench.loading.disk import Disk
@@ -13,9 +14,9 @@ from workbench.loading.modules import Unit
 from workbench.runtime import files
 from workbench.runtime.catalog import Catalog
 from workbench.runtime.claims import Update
-from workbench.runtime.definition import fingerprint
 from workbench.runtime.examples import Example
-from workbench.runtime.files import Load, display_path
+from workbench.runtime.files import Load
+from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.hooks import Hook
 from workbench.runtime.lineage import Claim, Notice
 from workbench.runtime.locks import interruptibly
@@ -114,10 +115,10 @@ class Attempt:
                     raise LoadError(
                         f"{display_path(run.path)}: {definition.defect}", path=run.path
                     ) from definition.defect
-                earlier = old[name].source if name in old else None
-                preview = load.previews[name][0].source if name in load.previews else None
-                source = fingerprint(definition, preview, earlier)
-                claims[name] = Claim(run.path, source, examples[name])
+                earlier = old[name].fingerprint if name in old else None
+                preview = load.previews[name][0].fingerprint if name in load.previews else None
+                fingerprint = Fingerprint.of(definition, preview, earlier)
+                claims[name] = Claim(run.path, fingerprint, examples[name])
         return claims
 
     def _explain(self, error: BaseException) -> LoadError:

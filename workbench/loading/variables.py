@@ -3,7 +3,7 @@
 from types import FunctionType, ModuleType
 from typing import Any
 
-from workbench.runtime import origins
+from workbench.code import origins
 
 _MOST_ITEMS = 1000
 

@@ -1,1 +1,1 @@
-"""Revisions and their life: drafts, fingerprints, commits and pickles."""
+"""How definitions become revisions: drafts, fingerprints, the catalog, events and pickling."""

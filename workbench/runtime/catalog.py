@@ -2,19 +2,23 @@
 
 import gc
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench import _native, errors
-from workbench.runtime import files, origins
+from workbench.code import origins
+from workbench.kernels.base import Attachable, Kernel
+from workbench.runtime import files
+from workbench.runtime.attachments import Use
 from workbench.runtime.cells import Cell, notebook
-from workbench.runtime.definition import Definition, Fingerprinted, fingerprint, rebound
+from workbench.runtime.definition import Definition
 from workbench.runtime.drafts import Draft
 from workbench.runtime.events import Events, some
 from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.files import FileRun, Load
+from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.lineage import Lineage, Notice
 from workbench.runtime.locks import Lock, WeakSet, uninterrupted
-from workbench.runtime.originals import originals_of
 from workbench.runtime.program import Program
 
 _CATALOGS: "WeakSet[Catalog]" = WeakSet()
@@ -25,7 +29,7 @@ class Step(NamedTuple):
 
     lineage: Lineage
     program: Program
-    source: Fingerprinted | None
+    fingerprint: Fingerprint | None
     undo: Program | None = None
 
 
@@ -41,7 +45,7 @@ class Catalog:
         self.is_loaded: Callable[[dict[str, Any]], bool] = lambda _: False
         self._drafts: dict[str, Draft] = {}
         #: For a script's draft, what its code reached when it was written.
-        self._written: dict[str, Fingerprinted] = {}
+        self._written: dict[str, Fingerprint] = {}
         self._loading: dict[str, set[Load]] = {}
         _CATALOGS.add(self)
 
@@ -84,7 +88,7 @@ class Catalog:
         with self.lock:
             earlier = self._drafts.get(name)
             if cell is None and earlier and not earlier.lacks(definition):
-                self._commit(lineage, ended=True, source=self._written.get(name))
+                self._commit(lineage, ended=True, fingerprint=self._written.get(name))
             draft = self._draft(lineage, cell)
             twice = draft.define(
                 definition, self.newest(lineage) if draft.own or draft.base else None
@@ -95,17 +99,29 @@ class Catalog:
             errors.warn(files.defined_twice(name, "this cell"))
         return lineage
 
-    def attach(self, lineage: Lineage, kind: str, function: Any) -> None:
+    def attach(self, lineage: Lineage, value: Attachable) -> None:
         place = self.file_run()
         if place and lineage.name in place[0]:
-            place[0].attach(place[1], lineage.name, kind, function)
+            place[0].attach(place[1], lineage.name, value)
         elif not place or place[0].catalog is self:
             with self.lock:
-                # A rule that does not fit must leave no draft behind.
-                self.definition(lineage).with_rule(kind, function, own=False)
+                # What does not fit must leave no draft behind.
+                value.fit(self.definition(lineage).schema)
                 draft = self._draft(lineage, notebook.current_cell())
-                draft.attach(kind, function)
+                draft.attach(value)
                 self._drafted(lineage, draft)
+
+    def use(self, lineage: Lineage, name: str | None) -> None:
+        with self.lock:
+            if self.file_run() or lineage.name in self._drafts:
+                return self.attach(lineage, Use(name))
+            program = self._registered(lineage)  # In place, so that a rollback goes on.
+            definition = program.definition.attach(Use(name), own=False)
+            program.adopt(
+                replace(program.fingerprint, definition=definition), frozen=program.frozen
+            )
+            lineage.touch_dependents()
+        self.events.touch()
 
     def add_example(self, lineage: Lineage, example: Example) -> None:
         place, cell = self.file_run(), notebook.current_cell()
@@ -146,22 +162,19 @@ class Catalog:
             ]
         return [kept.example for kept in lineage.examples]
 
-    def is_being_defined(self, lineage: Lineage) -> bool:
-        """Whether this run gave the op its kernel, so that what it attaches is the op's own."""
-        load, draft = self.load(), self._drafts.get(lineage.name)
-        in_this_cell = draft and draft.own and draft.cell is notebook.current_cell()
-        return bool(in_this_cell or (load and lineage.name in load))
-
-    def replace_rule(self, lineage: Lineage, kind: str, function: Any, *, renewed: bool) -> None:
-        """Commit a new version of a rule, as much the op's own, and unless `renewed` as old."""
+    def renew(self, lineage: Lineage, kernel: Kernel) -> None:
+        """Commit a kernel that was read again from its files, in the place of the one before."""
         with self.lock:
             self.finish_draft(lineage)
             current = self._registered(lineage)
-            old = current.definition.rules.get(kind)
-            definition = current.definition.with_rule(kind, function, own=bool(old and old.own))
-            definition.rules[kind].outdated = bool(old and old.outdated and not renewed)
-            source = fingerprint(definition, current.source)
-            self.swap([Step(lineage, lineage.program_for(source, current), source)])
+            if old := current.definition.attached.get(kernel.label):
+                definition = current.definition.keeping({kernel.label: replace(old, value=kernel)})
+            else:
+                definition = current.definition.attach(kernel, own=False)
+            fingerprint = Fingerprint.of(definition, current.fingerprint).following(
+                current.fingerprint
+            )
+            self.swap([Step(lineage, lineage.program_for(fingerprint, current), fingerprint)])
 
     def _draft(self, lineage: Lineage, cell: Cell | None) -> Draft:
         if lineage.name in self._drafts and self._drafts[lineage.name].cell is not cell:
@@ -170,7 +183,7 @@ class Catalog:
 
     def _drafted(self, lineage: Lineage, draft: Draft) -> None:
         self._flag(lineage)
-        self._touch_copies(lineage)
+        lineage.touch_dependents()
         if draft.cell is None:
             # If a loop redefines the op before using it, its variables will have moved on by then.
             self._written[lineage.name] = self._resolve(lineage, [], ended=True, failed=False)
@@ -192,19 +205,17 @@ class Catalog:
             notice.deliver()
 
     def settle_for_call(self, lineage: Lineage) -> None:
-        """Also warn of a C++ kernel that is out of date, which merely looking must not."""
+        """Also warn of a kernel that is out of date, which merely looking must not."""
         self.settle(lineage)
-        if not lineage.originals_touched:
+        if not lineage.touched:
             return
-        originals = originals_of(lineage.current)
-        for original in list(originals.digests) if originals else ():
+        for original in lineage.originals():
             if self.lineages.get(original.name) is original:  # It may be another workbench's.
                 self.settle(original)
         with self.lock:
-            lineage.originals_touched = False
+            lineage.touched = False
             self._flag(lineage)
-        if originals:
-            originals.warn()
+        lineage.warn_if_older()
 
     def settle_all(self) -> None:
         for name in list(self._drafts):
@@ -223,8 +234,8 @@ class Catalog:
         if load is None or name not in self._loading or load not in self._loading[name]:
             return None
         if name not in load.previews:
-            source = fingerprint(load.definition(name))
-            program = Program(source, lineage.last_number + 1)
+            fingerprint = Fingerprint.of(load.definition(name))
+            program = Program(fingerprint, lineage.last_number + 1)
             load.previews[name] = program, lineage.open_holder({}, program, listed=False)
         return load.previews[name]
 
@@ -259,12 +270,8 @@ class Catalog:
         return bool(draft and draft.uncommitted) or lineage.name in self._loading
 
     def _flag(self, lineage: Lineage) -> None:
-        to_tell = lineage.notice is not None or lineage.originals_touched
+        to_tell = lineage.notice is not None or lineage.touched
         lineage.entry.pending = self.is_waiting(lineage) or to_tell
-
-    def _touch_copies(self, lineage: Lineage) -> None:
-        for originals in lineage.copied_in:
-            originals.owner.originals_touched = originals.owner.entry.pending = True
 
     # Committing
 
@@ -287,16 +294,19 @@ class Catalog:
                     and lineage.current
                     and lineage.is_rebound(cell)
                 ):
-                    source = rebound(lineage.current.source)
+                    before = lineage.current.fingerprint
+                    fingerprint = Fingerprint.of(before.definition, before).following(before)
                     steps.append(
-                        Step(lineage, lineage.program_for(source, lineage.current), source)
+                        Step(
+                            lineage, lineage.program_for(fingerprint, lineage.current), fingerprint
+                        )
                     )
             self.swap(steps)
         return warnings
 
-    def _resolve(self, lineage: Lineage, warnings: list[str], **how: bool) -> Fingerprinted:
+    def _resolve(self, lineage: Lineage, warnings: list[str], **how: bool) -> Fingerprint:
         latest = self._written.get(
-            lineage.name, lineage.current.source if lineage.current else None
+            lineage.name, lineage.current.fingerprint if lineage.current else None
         )
         return self._drafts[lineage.name].resolve(latest, warnings, **how)
 
@@ -306,15 +316,15 @@ class Catalog:
         *,
         ended: bool,
         failed: bool = False,
-        source: Fingerprinted | None = None,
+        fingerprint: Fingerprint | None = None,
         hold: list[str] | None = None,
     ) -> None:
         draft, warnings = self._drafts[lineage.name], [] if hold is None else hold
-        source = source or self._resolve(lineage, warnings, ended=ended, failed=failed)
+        fingerprint = fingerprint or self._resolve(lineage, warnings, ended=ended, failed=failed)
         number = draft.made.number if draft.made else None
-        program = lineage.program_for(source, draft.base, draft.made, number=number)
+        program = lineage.program_for(fingerprint, draft.base, draft.made, number=number)
         with uninterrupted():
-            self.swap([Step(lineage, program, source, draft.made)])
+            self.swap([Step(lineage, program, fingerprint, draft.made)])
             draft.made = draft.made if program is draft.base else program
             draft.uncommitted = False
             lineage.from_file &= draft.own is None
@@ -343,15 +353,17 @@ class Catalog:
                 force=force,
             )
             news: dict[str, list[str]] = {"removed": sorted(remove or ())}
-            for lineage, program, source, undo in steps:
+            for lineage, program, fingerprint, undo in steps:
                 if lineage.current is not program:
-                    kind = "changed" if source else "rolled back"
+                    kind = "changed" if fingerprint else "rolled back"
                     revision = f"{lineage.name} (revision {program.number})"
                     news.setdefault(kind if lineage.current else "added", []).append(revision)
-                lineage.install(program, source, undo)
-                for originals in lineage.copied_in:
-                    originals.note_committed(lineage)
-                self._touch_copies(lineage)
+                lineage.install(program, fingerprint, undo)
+            swapped = {step.lineage for step in steps}
+            for lineage in swapped:
+                for each in {lineage, *lineage.dependents}:
+                    each.note_originals(lambda op: op in swapped or not self.is_waiting(op))
+                lineage.touch_dependents()
             for name in remove or ():
                 ended.append(self.lineages[name].end())
             for kind, names in news.items():
@@ -367,7 +379,7 @@ class Catalog:
             current = self._registered(lineage)
             program = lineage.before(current) if number is None else lineage.revision(number)
             if program is None:
-                raise errors.not_found(
+                raise errors.NotFoundError(
                     f"[{lineage.name}] keeps no revision before {current.number} to go back to."
                 )
             if program is not current:
@@ -383,8 +395,8 @@ class Catalog:
             rest = {kind: each for kind, each in current.definition.parts.items() if kind != part}
             if not rest:
                 return self.unregister(lineage, force=True)
-            source = fingerprint(current.definition.with_parts(rest), current.source)
-            self.swap([Step(lineage, lineage.program_for(source), source)])
+            fingerprint = Fingerprint.of(current.definition.with_parts(rest), current.fingerprint)
+            self.swap([Step(lineage, lineage.program_for(fingerprint), fingerprint)])
 
     def unregister(self, lineage: Lineage, *, force: bool) -> None:
         if not force and self.native.users(lineage.name):

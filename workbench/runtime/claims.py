@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from workbench.cards.model import Card, Code, Shown, Table, Tags
+from workbench.code.origins import display_path
 from workbench.errors import LoadError
 from workbench.runtime import files
 from workbench.runtime.catalog import Catalog, Step
-from workbench.runtime.definition import Definition, fingerprint
-from workbench.runtime.drafts import succeed
+from workbench.runtime.definition import Definition
 from workbench.runtime.events import some
 from workbench.runtime.examples import KeptExample
 from workbench.runtime.files import Load
+from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.lineage import Claim, Lineage, Owner
 from workbench.runtime.locks import uninterrupted
 from workbench.runtime.program import Program
@@ -90,8 +91,8 @@ def find_conflict(catalog: Catalog, updates: list[Update]) -> tuple[Update, Load
                 rivals += [claim for owner, claim in lineage.claims.items() if owner not in updated]
             for rival in rivals:
                 mine = update.new[name]
-                if rival.path != mine.path and not mine.source.definition.complements(
-                    rival.source.definition
+                if rival.path != mine.path and not mine.fingerprint.definition.complements(
+                    rival.fingerprint.definition
                 ):
                     return update, files.claimed_twice(name, rival.path, mine.path)
             whole = _completed(
@@ -100,13 +101,13 @@ def find_conflict(catalog: Catalog, updates: list[Update]) -> tuple[Update, Load
             if whole.defect and not any(
                 name in other.asserted for other in updates if other is not update
             ):
-                error = LoadError(f"{files.display_path(update.new[name].path)}: {whole.defect}")
+                error = LoadError(f"{display_path(update.new[name].path)}: {whole.defect}")
                 error.__cause__ = whole.defect
                 return update, error
     return None
 
 
-class Plan:
+class Commit:
     """The swap that applies some updates. Make and commit it under the catalog's lock."""
 
     def __init__(self, catalog: Catalog, updates: list[Update], gone: str) -> None:
@@ -127,14 +128,14 @@ class Plan:
                 lineage = catalog.lineage(name)
                 catalog.finish_draft(lineage)
                 staying = [other.new[name] for other in updates if name in other.new]
-                parts = {*update.old[name].source.definition.parts}
-                parts -= {kind for claim in staying for kind in claim.source.definition.parts}
+                parts = {*update.old[name].fingerprint.definition.parts}
+                parts -= {kind for claim in staying for kind in claim.fingerprint.definition.parts}
                 if staying and not parts:
                     continue
                 if step := _step_without(lineage, parts, self._steps.pop(name, None)):
                     self._steps[name] = step
                 elif lineage.from_file and lineage.claims.keys() <= owners:
-                    self._remove[name] = gone.format(files.display_path(update.old[name].path))
+                    self._remove[name] = gone.format(display_path(update.old[name].path))
 
         moved = {
             n: s.lineage.current
@@ -162,8 +163,8 @@ class Plan:
 
 def _completed(current: Definition | None, name: str, update: Update) -> Definition:
     """The source's definition, with the parts that other sources and cells have given the op."""
-    before = update.old[name].source.definition.parts if name in update.old else ()
-    return update.new[name].source.definition.completed_by(current, without=before)
+    before = update.old[name].fingerprint.definition.parts if name in update.old else ()
+    return update.new[name].fingerprint.definition.completed_by(current, without=before)
 
 
 def _step_without(lineage: Lineage, theirs: set[str], so_far: Step | None) -> Step | None:
@@ -173,37 +174,42 @@ def _step_without(lineage: Lineage, theirs: set[str], so_far: Step | None) -> St
     rest = {kind: part for kind, part in parts.items() if kind not in theirs}
     if current is None or not rest:
         return None
-    source = fingerprint(replace(current.definition, rules={}).with_parts(rest), current.source)
-    return Step(lineage, lineage.program_for(source, current), source)
+    fingerprint = Fingerprint.of(
+        replace(current.definition, attached={}).with_parts(rest), current.fingerprint
+    )
+    return Step(lineage, lineage.program_for(fingerprint, current), fingerprint)
 
 
 def _step(lineage: Lineage, current: Program | None, update: Update) -> Step | None:
-    source = update.new[lineage.name].source
-    unchanged = source.digest in [other.source.digest for other in lineage.claims.values()]
+    fingerprint = update.new[lineage.name].fingerprint
+    unchanged = fingerprint.digest in [
+        other.fingerprint.digest for other in lineage.claims.values()
+    ]
     whole = _completed(current.definition if current else None, lineage.name, update)
-    if whole is not source.definition:
-        source = fingerprint(whole, source, current.source if current else None)
+    if whole is not fingerprint.definition:
+        fingerprint = Fingerprint.of(whole, fingerprint, current.fingerprint if current else None)
     if unchanged and lineage.name not in update.insist:
         if current is None or not lineage.from_file or lineage.rolled_back:
             return None
-        # The file has nothing new to say, so rules from cells still override its own.
-        if separate := {k: rule for k, rule in current.definition.rules.items() if not rule.own}:
-            rules = {**source.definition.rules, **separate}
-            source = fingerprint(replace(source.definition, rules=rules), source, current.source)
+        # The file has nothing new to say, so what cells attached still overrides its own.
+        if separate := {k: a for k, a in current.definition.attached.items() if not a.own}:
+            definition = fingerprint.definition.keeping(separate)
+            fingerprint = Fingerprint.of(definition, fingerprint, current.fingerprint)
+        fingerprint = fingerprint.following(current.fingerprint)
     elif current:
-        source = succeed(source, current.source, update.load.warnings)
+        fingerprint = fingerprint.succeeding(current.fingerprint, update.load.warnings)
     if (
         current
-        and current.source.digest == source.digest
+        and current.fingerprint.digest == fingerprint.digest
         and not current.frozen
-        and current.is_tied_to_own_objects(source)
+        and current.is_tied_to_own_objects(fingerprint)
     ):
-        current.shown = source.snapshot  # It goes on with its old modules, which do the same.
-        return Step(lineage, current, current.source)
+        current.shown = fingerprint.snapshot  # It goes on with its old modules, which do the same.
+        return Step(lineage, current, current.fingerprint)
     preview: Program | None = update.load.previews.get(lineage.name, (None,))[0]
     if preview and preview.number <= lineage.last_number:
         preview = None
-    return Step(lineage, lineage.program_for(source, current, preview), source)
+    return Step(lineage, lineage.program_for(fingerprint, current, preview), fingerprint)
 
 
 def _record(catalog: Catalog, update: Update) -> None:

@@ -1,44 +1,41 @@
-"""What the user wrote for one op: a kernel, its schema and its rules."""
+"""What the user wrote for one op: a schema, kernels and rules."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from workbench.errors import DefinitionError
-from workbench.runtime.snapshot import Snapshot
+from workbench.kernels.base import Attachable, Kernel
+from workbench.kernels.python import FirstKernel
+from workbench.runtime.attachments import Attachment, Rule, Use
+from workbench.runtime.instance import Instance
 from workbench.schema.annotations import resolved_signature, specs_as_arrays
 from workbench.schema.arrays import describe
-from workbench.schema.rules import RuleForm
-from workbench.schema.schema import Attribute, Schema
+from workbench.schema.rules import RuleForm, require_plain, signature_of
+from workbench.schema.schema import Schema
 from workbench.schema.signatures import read_schema
 
-CPP = "cpp"
 _CAPABILITIES = ("infer", "execute", "compile", "backward", "serialize", "launch")
-
-
-@dataclass
-class Rule:
-    """What was attached to a kernel: `@op.infer`, `@op.backward`, or a `NativeKernel` as CPP."""
-
-    function: Any
-    form: RuleForm | None
-    #: Attached in the same run as the kernel, so it goes when that run no longer has it.
-    own: bool
-    #: From another run, and the kernel has changed since.
-    outdated: bool = False
-    warned: bool = False
+_METHODS = ("execute", "infer", "compile", "backward", "serialize", "deserialize")
 
 
 @dataclass(frozen=True)
 class Definition:
-    kernel: Any
+    #: The function or class that defined the op.
+    code: Any
     schema: Schema
     #: The `outputs` and `mutates` that `wb.op` was given.
-    options: tuple[Any, Any]
+    options: tuple[Any, Any] = (None, ())
+    #: The kernels that come with the code, and what else it can do with nothing attached.
+    builtin: Sequence[Kernel] = (FirstKernel(),)
+    provides: Collection[str] = ()
     #: For a class, the forms of the rules that it has as methods.
     methods: Mapping[str, RuleForm] = field(default_factory=dict)
-    rules: Mapping[str, Rule] = field(default_factory=dict)
+    #: By label.
+    attached: Mapping[str, Attachment] = field(default_factory=dict)
+    instance: type[Instance] = Instance
     #: For a dialect: what the user wrote, by kind, perhaps in several files; and what makes a
     #: definition from a name and whichever of those there are.
     parts: Mapping[str, Any] = field(default_factory=dict)
@@ -52,42 +49,63 @@ class Definition:
 
     @property
     def is_class(self) -> bool:
-        return isinstance(self.kernel, type)
+        return isinstance(self.code, type)
+
+    @cached_property
+    def added(self) -> dict[str, Attachment]:
+        """The attached kernels, by name."""
+        return {a.value.name: a for a in self.attached.values() if isinstance(a.value, Kernel)}
+
+    @cached_property
+    def kernels(self) -> dict[str, Kernel]:
+        """By name, beginning with the first."""
+        every = [*self.builtin, *(each.value for each in self.added.values())]
+        return {kernel.name: kernel for kernel in every}
+
+    @cached_property
+    def rules(self) -> dict[str, Attachment]:
+        """The attached rules, by kind."""
+        return {a.value.kind: a for a in self.attached.values() if isinstance(a.value, Rule)}
+
+    @cached_property
+    def forms(self) -> dict[str, RuleForm]:
+        """How to call each rule, whether it is attached or a method."""
+        return {**self.methods, **{k: a.value.fit(self.schema) for k, a in self.rules.items()}}
+
+    @property
+    def capabilities(self) -> list[str]:
+        ways = ("launch" if kernel.launches else "execute" for kernel in self.kernels.values())
+        present = {*self.provides, *self.rules, *ways}
+        return [name for name in _CAPABILITIES if name in present]
+
+    def has(self, value: Attachable) -> bool:
+        """Whether it has something of its own in that one's place."""
+        taken = {*self.attached, *(kernel.label for kernel in self.builtin)}
+        return value.label in taken or (isinstance(value, Rule) and value.kind in self.methods)
+
+    def attach(self, value: Attachable, *, own: bool) -> "Definition":
+        value.fit(self.schema)
+        attached = {**self.attached, value.label: Attachment(value, own)}
+        if isinstance(value, Kernel):
+            attached.pop(Use.label, None)
+        return replace(self, attached=attached)
+
+    def keeping(self, attached: Mapping[str, Attachment]) -> "Definition":
+        """With those attachments too, as they are."""
+        for each in attached.values():
+            each.value.fit(self.schema)
+        return replace(self, attached={**self.attached, **attached})
 
     def misfit(self, arguments: Mapping[str, Any]) -> str:
         """Why a holder cannot be made with these arguments, if it cannot."""
         try:
-            takes = inspect.signature(self.kernel) if self.is_class else inspect.Signature()
+            takes = inspect.signature(self.code) if self.is_class else inspect.Signature()
             takes.bind(**arguments)
         except TypeError as error:
             return str(error)
         except ValueError:
             pass  # A class of an extension, whose signature is unknown.
         return ""
-
-    @property
-    def provides(self) -> list[str]:
-        """What the kernel can do with nothing attached."""
-        if not self.is_class:
-            return ["execute"]
-        return [name for name in _CAPABILITIES[:-1] if getattr(self.kernel, name, None) is not None]
-
-    @property
-    def own_backends(self) -> dict[str, bool]:
-        return {"python": False} if "execute" in self.provides else {}
-
-    @property
-    def capabilities(self) -> list[str]:
-        present = {*self.provides, *("launch" if kind == CPP else kind for kind in self.rules)}
-        return [name for name in _CAPABILITIES if name in present]
-
-    @property
-    def backends(self) -> dict[str, bool]:
-        """Each kernel's name, and whether it runs as launches. A plain call runs the first."""
-        if CPP not in self.rules:
-            return self.own_backends
-        usable = not self.rules[CPP].outdated and "infer" in self.capabilities
-        return {CPP: True} | self.own_backends if usable else self.own_backends | {CPP: True}
 
     def complements(self, other: "Definition") -> bool:
         """Whether the two are different parts of one op, and so not rivals for its name."""
@@ -98,14 +116,8 @@ class Definition:
         )
 
     def with_parts(self, parts: Mapping[str, Any]) -> "Definition":
-        """The definition made afresh from those parts, with the same rules."""
-        if self.assemble is None:
-            return self
-        made = self.assemble(self.name, parts)
-        for kind, rule in self.rules.items():
-            made = made.with_rule(kind, rule.function, own=rule.own)
-            made.rules[kind].outdated, made.rules[kind].warned = rule.outdated, rule.warned
-        return made
+        """The definition made afresh from those parts, with the same attachments."""
+        return self.assemble(self.name, parts).keeping(self.attached) if self.assemble else self
 
     def completed_by(
         self, other: "Definition | None", without: Collection[str] = ()
@@ -117,60 +129,6 @@ class Definition:
         return (
             self.with_parts({**taken, **self.parts}) if taken.keys() - self.parts.keys() else self
         )
-
-    def has(self, kind: str) -> bool:
-        return kind in self.rules or kind in self.methods
-
-    def form(self, kind: str) -> RuleForm | None:
-        return self.rules[kind].form if kind in self.rules else self.methods.get(kind)
-
-    def with_rule(self, kind: str, function: Any, *, own: bool) -> "Definition":
-        if kind == CPP:
-            return replace(self, rules={**self.rules, kind: Rule(function, None, own)})
-        if not callable(function):
-            raise DefinitionError(
-                f"[{self.name}] {kind} got {describe(function)}. Use @op.{kind} on a function."
-            )
-        rule = Rule(function, _rule_form(self.schema, kind, _signature(self.name, function)), own)
-        return replace(self, rules={**self.rules, kind: rule})
-
-
-@dataclass(frozen=True)
-class Fingerprinted:
-    """A definition, with what its code reached at one moment."""
-
-    definition: Definition
-    snapshot: Snapshot
-    digest: str
-    kernel_digest: str
-    #: The objects that the kernel reaches and cannot look into. The ops that it calls are there.
-    kernel_objects: list[Any]
-
-
-def fingerprint(definition: Definition, *earlier: Fingerprinted | None) -> Fingerprinted:
-    snapshot = Snapshot(*(other.snapshot for other in earlier if other))
-    schema = definition.schema
-    kinds = [
-        p.type.text if isinstance(p, Attribute) else (p.arity, p.mutated) for p in schema.parameters
-    ]
-    label = repr((kinds, schema.outputs, schema.make_tuple in (None, tuple), not schema.make_tuple))
-    digest = kernel_digest = snapshot.add(label, definition.kernel)
-    for kind, part in sorted(definition.parts.items()):
-        digest = kernel_digest = snapshot.add(kind, part)
-    kernel_objects = list(snapshot.opaque())
-    for kind, rule in sorted(definition.rules.items()):
-        digest = snapshot.add(f"{kind} {kind == CPP and rule.outdated}", rule.function)
-    snapshot.finish()
-    return Fingerprinted(definition, snapshot, digest, kernel_digest, kernel_objects)
-
-
-def rebound(before: Fingerprinted) -> Fingerprinted:
-    """The same definition with today's bindings, which a C++ kernel cannot follow."""
-    after, rules = fingerprint(before.definition, before), before.definition.rules
-    if CPP not in rules or after.kernel_digest == before.kernel_digest:
-        return after
-    rules = {**rules, CPP: replace(rules[CPP], outdated=True)}
-    return fingerprint(replace(before.definition, rules=rules), after)
 
 
 def read_definition(
@@ -186,7 +144,7 @@ def read_definition(
     if not isinstance(name, str) or name == "<lambda>" or not (name.strip() and name.isprintable()):
         raise DefinitionError(f"An op cannot be named {name!r}. Give one as wb.op(name=...).")
     if not isinstance(kernel, type):
-        _require_plain(name, kernel)
+        require_plain(name, kernel)
         schema = read_schema(name, signature or resolved_signature(name, kernel), outputs, mutates)
         return Definition(kernel, schema, (outputs, mutates))
 
@@ -195,14 +153,12 @@ def read_definition(
     signature = signature or _class_signature(name, kernel, "execute" in present)
     schema = read_schema(name, signature, outputs, mutates)
     methods: dict[str, RuleForm] = {
-        kind: _rule_form(schema, kind, _method_signature(name, kernel, kind, _signature))
+        kind: RuleForm(schema, kind, _method_signature(name, kernel, kind, signature_of))
         for kind in ("infer", "compile", "backward")
         if kind in present
     }
-    return Definition(kernel, schema, (outputs, mutates), methods)
-
-
-_METHODS = ("execute", "infer", "compile", "backward", "serialize", "deserialize")
+    builtin = [FirstKernel()] if "execute" in present else []
+    return Definition(kernel, schema, (outputs, mutates), builtin, present, methods)
 
 
 def _check_methods(op: str, cls: type, present: list[str]) -> None:
@@ -221,33 +177,16 @@ def _check_methods(op: str, cls: type, present: list[str]) -> None:
     for method in present:
         if not callable(getattr(cls, method)):
             raise DefinitionError(f"[{op}] {cls.__name__}.{method} is not a method. Rename it.")
-        _require_plain(op, getattr(cls, method))
+        require_plain(op, getattr(cls, method))
     for method, arguments in (("serialize", ()), ("deserialize", ("data",))):
         try:
             if method in present:
-                _method_signature(op, cls, method, _signature).bind(*arguments)
+                _method_signature(op, cls, method, signature_of).bind(*arguments)
         except TypeError:
             raise DefinitionError(
                 f"[{op}] {method} has the wrong parameters. "
                 f"Write {method}({', '.join(('self', *arguments))})."
             ) from None
-
-
-def _require_plain(op: str, function: Any) -> None:
-    lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    if any(test(function) for test in lazy):
-        raise DefinitionError(
-            f"[{op}] {function.__name__} is a generator or async. Make it return its result."
-        )
-
-
-def _signature(op: str, function: Any) -> inspect.Signature:
-    """A rule's signature. Its annotations are ignored."""
-    _require_plain(op, function)
-    try:
-        return inspect.signature(function)
-    except (TypeError, ValueError) as error:
-        raise DefinitionError(f"[{op}] a rule's signature cannot be read. Use a def.") from error
 
 
 def _method_signature(
@@ -272,12 +211,3 @@ def _class_signature(op: str, cls: type, executes: bool) -> inspect.Signature:
     return inspect.Signature(
         parameters, return_annotation=specs_as_arrays(signature.return_annotation)
     )
-
-
-def _rule_form(schema: Schema, kind: str, signature: inspect.Signature) -> RuleForm:
-    if kind == "backward" and schema.mutates:
-        raise DefinitionError(
-            f"[{schema.name}] writes to {', '.join(schema.mutates)}, so it cannot have a "
-            "backward. Return new arrays instead of mutating."
-        )
-    return RuleForm(schema, kind, signature)

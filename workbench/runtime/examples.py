@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.runtime.digests import digest
-from workbench.runtime.listing import spell_value
+from workbench.code.digests import digest
+from workbench.code.listing import spell_value
 from workbench.schema.arrays import copied
 
 

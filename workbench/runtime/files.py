@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench import _native
+from workbench.code.origins import display_path
 from workbench.errors import LoadError
+from workbench.kernels.base import Attachable
 from workbench.runtime.definition import Definition
 from workbench.runtime.examples import Example
 from workbench.runtime.hooks import Hook
@@ -21,14 +23,14 @@ class FileRun:
     path: str
     namespace: dict[str, Any]
     definitions: dict[str, Definition] = field(default_factory=dict)
-    #: Rules for ops that other files of the source define: the op, the kind and the function.
-    rules: list[tuple[str, str, Any]] = field(default_factory=list)
+    #: What it attached to ops that other files of the source define, with their names.
+    attached: list[tuple[str, Attachable]] = field(default_factory=list)
     examples: list[tuple[str, Example]] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
 
     @property
     def names(self) -> set[str]:
-        return {*self.definitions, *(r[0] for r in self.rules), *(e[0] for e in self.examples)}
+        return {*self.definitions, *(name for name, _ in [*self.attached, *self.examples])}
 
 
 class Load:
@@ -44,7 +46,7 @@ class Load:
         self.holders: list[tuple[str, _native.Holder]] = []
         #: Several, if each has a different part of the op.
         self._definers: dict[str, list[FileRun]] = {}
-        self._rules: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
+        self._attached: defaultdict[str, list[Attachable]] = defaultdict(list)
 
     def __contains__(self, name: str) -> bool:
         return name in self._definers
@@ -54,8 +56,8 @@ class Load:
         self.runs[id(run.namespace)] = run
         for name in run.definitions:  # A kept run was checked against the others when it ran.
             self._definers.setdefault(name, []).append(run)
-        for name, kind, function in run.rules:
-            self._rules[name].append((kind, function))
+        for name, value in run.attached:
+            self._attached[name].append(value)
 
     def exclude(self, run: FileRun) -> None:
         """Forget a run that failed. Its importer may catch the error and carry on."""
@@ -63,13 +65,13 @@ class Load:
         for name in run.definitions:
             if rest := [other for other in self._definers.pop(name, ()) if other is not run]:
                 self._definers[name] = rest
-        for name, kind, function in run.rules:
-            self._rules[name].remove((kind, function))
+        for name, value in run.attached:
+            self._attached[name].remove(value)
 
     def define(self, run: FileRun, definition: Definition) -> None:
         name, earlier = definition.name, run.definitions.get(definition.name)
         if earlier and definition.complements(earlier):
-            definition = replace(definition, rules=earlier.rules)
+            definition = replace(definition, attached=earlier.attached)
         elif earlier:
             self.warnings.append(defined_twice(name, os.path.basename(run.path)))
         definition = definition.completed_by(earlier)
@@ -77,22 +79,22 @@ class Load:
         run.definitions[name] = definition
         self.previews.pop(name, None)
 
-    def attach(self, run: FileRun, name: str, kind: str, function: Any) -> None:
-        self.definition(name).with_rule(kind, function, own=True)  # It raises if it does not fit.
+    def attach(self, run: FileRun, name: str, value: Attachable) -> None:
+        value.fit(self.definition(name).schema)
         if self._definers[name] == [run]:
-            run.definitions[name] = run.definitions[name].with_rule(kind, function, own=True)
+            run.definitions[name] = run.definitions[name].attach(value, own=True)
         else:
-            run.rules.append((name, kind, function))
-            self._rules[name].append((kind, function))
+            run.attached.append((name, value))
+            self._attached[name].append(value)
         self.previews.pop(name, None)
 
     def definition(self, name: str) -> Definition:
         written = [run.definitions[name] for run in self._definers[name]]
         parts = {kind: part for each in written for kind, part in each.parts.items()}
-        rules = {kind: rule for each in written for kind, rule in each.rules.items()}
-        definition = replace(written[0], rules=rules).with_parts(parts) if parts else written[0]
-        for kind, function in self._rules.get(name, ()):
-            definition = definition.with_rule(kind, function, own=True)
+        attached = {label: a for each in written for label, a in each.attached.items()}
+        definition = replace(written[0], attached=attached).with_parts(parts)
+        for value in self._attached.get(name, ()):
+            definition = definition.attach(value, own=True)
         return definition
 
     def _claim(self, definition: Definition, run: FileRun) -> None:
@@ -118,12 +120,3 @@ def claimed_twice(name: str, first: str, second: str) -> LoadError:
         "Rename one of them.",
         path=second,
     )
-
-
-def display_path(path: str) -> str:
-    """Relative to the working folder if it is inside that, so that messages are reproducible."""
-    try:
-        relative = os.path.relpath(path)
-    except OSError:
-        return path
-    return path if relative.startswith(os.pardir) else relative

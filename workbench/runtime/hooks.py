@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from workbench.code.origins import importing_module
 from workbench.errors import DefinitionError
 from workbench.runtime.cells import Cell
 from workbench.runtime.locks import interruptibly
-from workbench.runtime.origins import importing_module
 from workbench.schema.arrays import describe
 
 

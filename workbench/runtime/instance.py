@@ -1,16 +1,13 @@
-"""What a holder holds. The bridge calls its methods, and each dialect has a subclass."""
+"""What a holder holds. The bridge calls its methods, and a dialect may have a subclass."""
 
-import abc
 import pickle
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from workbench import errors
-from workbench.errors import ContractError
-from workbench.runtime.definition import CPP, Definition
-from workbench.runtime.freezing import old_classes_by_name
-from workbench.runtime.launches import Declaration, NativeKernel
+from workbench.code.freezing import old_classes_by_name
+from workbench.errors import CallError, ContractError
+from workbench.kernels.launches import Declaration
 from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Ports
@@ -20,76 +17,74 @@ if TYPE_CHECKING:
     from workbench.runtime.program import Program
 
 #: Shapes and dtypes as they cross the bridge.
-Specs = Ports[tuple[tuple[Any, ...], Any]]
-
-
-@dataclass(frozen=True)
-class Translated(Definition, abc.ABC):
-    """A dialect's definition, whose code is called in that dialect's way."""
-
-    @abc.abstractmethod
-    def instantiate(self, program: "Program", arguments: dict[str, Any]) -> "Instance": ...
+Pairs = Ports[tuple[tuple[Any, ...], Any]]
+#: Gives what to call in place of one of the user's functions.
+Adapt = Callable[[Any], Any]
 
 
 class Instance:
-    """What a holder holds: a program and, if its kernel is a class, an object of it."""
+    """A program and, if its op is a class, an object of that."""
 
-    __slots__ = ("__weakref__", "_class", "execute", "program", "state")
+    __slots__ = ("__weakref__", "_class", "functions", "program", "schema", "state")
 
-    def __init__(self, program: "Program", state: Any) -> None:
-        self.program = program
-        self.state = state
-        self._class = program.runnable(program.definition.kernel) if state is not None else None
-        #: What the bridge calls, with no frame of ours in between. None until it is looked up.
-        self.execute: Callable[..., Any] | None = None
+    def __init__(self, program: "Program", arguments: Mapping[str, Any]) -> None:
+        definition = program.definition
+        if misfit := definition.misfit(arguments):
+            raise CallError(
+                f"[{program.name}] an instance cannot be made: {misfit}. "
+                "op.holder(...) passes its arguments to the __init__ of an op that is a class."
+            )
+        self.program, self.schema = program, definition.schema
+        self._class = program.runnable(definition.code) if definition.is_class else None
+        self.state = self._class(**arguments) if self._class else None
+        self.unbind()
+
+    def unbind(self) -> None:
+        #: For each backend, what the bridge calls with no frame of ours in between, once bound.
+        self.functions: list[Any] = [None] * len(self.program.backends)
+
+    def bind(self, backend: int) -> Any:
+        functions = self.functions  # An edit that comes in between replaces the list.
+        functions[backend] = self._kernel(backend).bind(self)
+        return functions[backend]
+
+    def _kernel(self, backend: int) -> Any:
+        return self.program.definition.kernels[self.program.backends[backend]]
 
     @property
     def object(self) -> Any:
         """The user's object, moved to the class that the program now runs."""
         if self.state is not None:
-            cls = self.program.runnable(self.program.definition.kernel)
+            cls = self.program.runnable(self.program.definition.code)
             if cls is not self._class:
                 object.__setattr__(self.state, "__class__", cls)
                 self._class = cls
         return self.state
 
-    def kernel(self, backend: str) -> Any:
-        """What to call for that backend, with the parameters that the schema declares."""
-        definition = self.program.definition
-        return (
-            self.object.execute if definition.is_class else self.program.runnable(definition.kernel)
-        )
+    def infer(self, inputs: Pairs, attributes: Sequence[Any]) -> Pairs:
+        return as_pairs(self.infer_specs(as_specs(inputs), attributes))
 
-    def find_execute(self, backend: int) -> Any:
-        program = self.program
-        source, frozen = program.source, program.frozen
-        found = self.kernel([*program.backends][backend])
-        # It is kept unless an edit came in between.
-        if (
-            backend == program.usual_backend
-            and program.source is source
-            and program.frozen == frozen
-        ):
-            self.execute = found
-        return found
+    def infer_specs(
+        self, inputs: Ports[Spec], attributes: Sequence[Any], adapt: Adapt = lambda rule: rule
+    ) -> Ports[Spec]:
+        if form := self.program.definition.forms.get("infer"):
+            result = form.call(adapt(self._rule("infer")), inputs, attributes)
+        else:
+            result = self.dialect_infer(inputs, attributes, adapt)
+        return self.schema.convert_specs(result)
 
-    def run_infer(self, inputs: Ports[Spec], attributes: Sequence[Any]) -> Any:
-        return self._call_rule("infer", inputs, attributes)
+    def dialect_infer(self, inputs: Ports[Spec], attributes: Sequence[Any], adapt: Adapt) -> Any:
+        raise NotImplementedError
 
-    def infer(self, inputs: Specs, attributes: Sequence[Any]) -> Specs:
-        result = self.run_infer(_as_specs(inputs), attributes)
-        specs = self.program.definition.schema.convert_specs(result)
-        return [[(spec.shape, spec.dtype) for spec in port] for port in specs]
-
-    def compile(self, inputs: Specs, attributes: Sequence[Any]) -> None:
-        self._call_rule("compile", _as_specs(inputs), attributes)
+    def compile(self, inputs: Pairs, attributes: Sequence[Any]) -> None:
+        form = self.program.definition.forms["compile"]
+        form.call(self._rule("compile"), as_specs(inputs), attributes)
 
     def declare(
-        self, inputs: Specs, outputs: Specs, attributes: Sequence[Any], backend: int
+        self, inputs: Pairs, outputs: Pairs, attributes: Sequence[Any], backend: int
     ) -> Declaration:
-        definition = self.program.definition
-        kernel: NativeKernel = definition.rules[CPP].function
-        return kernel.declare(definition.schema, _as_specs(inputs), _as_specs(outputs), attributes)
+        specs = as_specs(inputs), as_specs(outputs)
+        return self._kernel(backend).declare(self, *specs, attributes)  # type: ignore[no-any-return]
 
     def backward(
         self,
@@ -98,27 +93,26 @@ class Instance:
         inputs: Ports[Array],
         attributes: Sequence[Any],
     ) -> Ports[Array | None]:
-        result = self.run_backward(gradients, outputs, inputs, attributes)
-        return self.program.definition.schema.convert_gradients(result, inputs)
+        schema = self.schema
+        if form := self.program.definition.forms.get("backward"):
+            leading = schema.nest_outputs(gradients), schema.nest_outputs(outputs)
+            if schema.make_tuple and len(schema.outputs) == 1:
+                leading = leading[0][0], leading[1][0]
+            result = form.call(self._rule("backward"), inputs, attributes, *leading)
+        else:
+            result = self.dialect_backward(gradients, outputs, inputs)
+        return schema.convert_gradients(result, inputs)
 
-    def run_backward(
-        self,
-        gradients: Ports[Any],
-        outputs: Ports[Array],
-        inputs: Ports[Array],
-        attributes: Sequence[Any],
+    def dialect_backward(
+        self, gradients: Ports[Any], outputs: Ports[Array], inputs: Ports[Array]
     ) -> Any:
-        schema = self.program.definition.schema
-        leading = schema.nest_outputs(gradients), schema.nest_outputs(outputs)
-        if schema.make_tuple and len(schema.outputs) == 1:
-            leading = leading[0][0], leading[1][0]
-        return self._call_rule("backward", inputs, attributes, *leading)
+        raise NotImplementedError
 
     def serialize(self) -> bytes:
         try:
             data = self.object.serialize()
         except pickle.PicklingError:
-            with old_classes_by_name(self.program.source.snapshot):
+            with old_classes_by_name(self.program.fingerprint.snapshot):
                 data = self.object.serialize()
         if not isinstance(data, bytes | bytearray | memoryview):
             raise ContractError(
@@ -129,22 +123,22 @@ class Instance:
     def deserialize(self, data: bytes) -> None:
         self.object.deserialize(data)
 
-    def _call_rule(
-        self, kind: str, inputs: Ports[Any], attributes: Sequence[Any], *leading: Any
-    ) -> Any:
-        program, definition = self.program, self.program.definition
-        rule = definition.rules.get(kind)
-        if rule is None or rule.form is None:
-            method = getattr(self.object, kind)
-            return definition.methods[kind].call(method, inputs, attributes, *leading)
+    def _rule(self, kind: str) -> Any:
+        rule = self.program.definition.rules.get(kind)
+        if rule is None:
+            return getattr(self.object, kind)
         if rule.outdated and not rule.warned:
-            rule.warned = True
+            rule.warned.add(kind)
             errors.warn(
-                f"[{program.name}] its {kind} rule is older than its kernel. "
+                f"[{self.program.name}] its {kind} rule is older than its kernel. "
                 "Check that the rule still holds, and run its cell again."
             )
-        return rule.form.call(program.runnable(rule.function), inputs, attributes, *leading)
+        return self.program.runnable(rule.value.code)
 
 
-def _as_specs(ports: Specs) -> Ports[Spec]:
+def as_specs(ports: Pairs) -> Ports[Spec]:
     return [[Spec(*pair) for pair in port] for port in ports]
+
+
+def as_pairs(ports: Ports[Any]) -> Pairs:
+    return [[(value.shape, value.dtype) for value in port] for port in ports]

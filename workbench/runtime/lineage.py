@@ -1,18 +1,17 @@
 """All that is known under one op's name."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from workbench import _native, errors
 from workbench.runtime.cells import Cell
-from workbench.runtime.definition import Fingerprinted
+from workbench.runtime.events import some
 from workbench.runtime.examples import Example, KeptExample
+from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.locks import WeakSet
 from workbench.runtime.program import Program
-
-if TYPE_CHECKING:
-    from workbench.runtime.originals import Originals
 
 KEPT_REVISIONS = 20
 
@@ -29,7 +28,7 @@ class Claim:
     """A file's definition of an op."""
 
     path: str
-    source: Fingerprinted
+    fingerprint: Fingerprint
     examples: list[Example]
 
 
@@ -64,10 +63,10 @@ class Lineage:
         #: The files that its C++ kernel is watched in, unless a source's file attached it.
         self.followed: Owner | None = None
         self.notice: Notice | None = None
-        #: One for each C++ kernel that stands in for this op's Python kernel.
-        self.copied_in: WeakSet[Originals] = WeakSet()
-        #: Whether a kernel that its own C++ kernel stands in for may have changed.
-        self.originals_touched = False
+        #: The ops with a kernel that stands in for this op's first one.
+        self.dependents: WeakSet[Lineage] = WeakSet()
+        #: Whether a kernel that one of its own stands in for may have changed.
+        self.touched = False
         self.default_holder: _native.Holder | None = None
         self._holders: WeakSet[_native.Holder] = WeakSet()
         self._holders_made = 0
@@ -80,29 +79,31 @@ class Lineage:
         return self.current is not None and self.current.frozen
 
     def program_for(
-        self, source: Fingerprinted, *candidates: Program | None, number: int | None = None
+        self, fingerprint: Fingerprint, *candidates: Program | None, number: int | None = None
     ) -> Program:
-        """The first candidate that can run as `source`, or else a new program."""
+        """The first candidate that can run as `fingerprint`, or else a new program."""
         for program in candidates:
             if (
                 program
-                and program.source.digest == source.digest
-                and not program.is_tied_to_own_objects(source)
+                and program.fingerprint.digest == fingerprint.digest
+                and not program.is_tied_to_own_objects(fingerprint)
             ):
                 return program
-        return Program(source, number or self.last_number + 1)
+        return Program(fingerprint, number or self.last_number + 1)
 
-    def install(self, program: Program, source: Fingerprinted | None, undo: Program | None) -> None:
-        """Record a swap that the registry has made. With no `source`, it is a rollback.
+    def install(
+        self, program: Program, fingerprint: Fingerprint | None, undo: Program | None
+    ) -> None:
+        """Record a swap that the registry has made. With no `fingerprint`, it is a rollback.
 
         `undo` is a revision that the same run made earlier, which leaves the history.
         """
         if self.current and self.current is not program:
-            self.current.adopt(self.current.source, frozen=True)
-        if source:
-            program.adopt(source, frozen=False)
-        snapshot = program.source.snapshot
-        self._bound = snapshot.original_values() if source else snapshot.watched_values()
+            self.current.adopt(self.current.fingerprint, frozen=True)
+        if fingerprint:
+            program.adopt(fingerprint, frozen=False)
+        snapshot = program.fingerprint.snapshot
+        self._bound = snapshot.original_values() if fingerprint else snapshot.watched_values()
         self.current = program
         history = [kept for kept in self.history if kept is program or kept is not undo]
         self.history = (history if program in history else [*history, program])[-KEPT_REVISIONS:]
@@ -113,7 +114,7 @@ class Lineage:
         """Whether a name that the current revision uses has been bound again."""
         if self.current is None or not self._bound:
             return False
-        snapshot = self.current.source.snapshot
+        snapshot = self.current.fingerprint.snapshot
         if any(map(operator.is_not, snapshot.watched_values(), self._bound)):
             return True
         # Running `K = 3` again changes no object, but it does end a rollback to another K.
@@ -122,12 +123,50 @@ class Lineage:
             cell and cell.assigns & snapshot.watched_globals(cell.namespace)
         )
 
+    def originals(self) -> list["Lineage"]:
+        """Itself, and the ops that its first kernel calls, however indirectly."""
+        found = [self]
+        for lineage in found:  # It grows as ops turn up.
+            reached = lineage.current.fingerprint.first.opaque if lineage.current else []
+            found += [each for each in _called(reached) if each not in found]
+        return found
+
+    def note_originals(self, is_settled: Callable[["Lineage"], bool]) -> None:
+        """Record what the attached kernels stand in for, unless that is recorded already."""
+        if (program := self.current) is None:
+            return
+        builtin = [kernel.name for kernel in program.definition.builtin]
+        for kernel in (a for name, a in program.definition.added.items() if name not in builtin):
+            followed = _called(program.fingerprint.kernels[kernel.value.label].opaque)
+            followed = [each for op in followed if op is not self for each in op.originals()]
+            for lineage in self.originals():
+                lineage.dependents.add(self)
+                if lineage.current and is_settled(lineage) and lineage not in followed:
+                    kernel.against.setdefault(lineage, lineage.current.fingerprint.first.digest)
+
+    def touch_dependents(self) -> None:
+        for lineage in self.dependents:
+            lineage.touched = lineage.entry.pending = True
+
+    def warn_if_older(self) -> None:
+        """Once for each change."""
+        program = self.current
+        if program and (kernel := program.definition.added.get(program.chosen)):
+            told, changed = set(kernel.warned), changed_originals(program)
+            kernel.warned.clear()
+            kernel.warned.update(changed.items())
+            if kernel.warned - told:
+                errors.warn(
+                    f"[{self.name}] its {kernel.value.title} still runs, but is older than the "
+                    f"Python kernel of {some(list(changed))}. Check that they agree, with wb.check."
+                )
+
     def revision(self, number: object) -> Program:
         for program in self.history:
             if program.number == number:
                 return program
         kept = ", ".join(str(program.number) for program in self.history)
-        raise errors.not_found(f"[{self.name}] has no revision {number!r}. It keeps {kept}.")
+        raise errors.NotFoundError(f"[{self.name}] has no revision {number!r}. It keeps {kept}.")
 
     def before(self, program: Program) -> Program | None:
         earlier = [kept for kept in self.history if kept.number < program.number]
@@ -157,3 +196,18 @@ class Lineage:
         self.current, self.history, self.examples, self._bound = None, [], [], []
         self.from_file, self.notice, self.followed = False, None, None
         return ended
+
+
+def changed_originals(program: Program) -> dict[str, str]:
+    """By op, the digests of the first kernels that are newer than the chosen kernel."""
+    kernel = program.definition.added.get(program.chosen)
+    return {
+        lineage.name: now.fingerprint.first.digest
+        for lineage, before in (kernel.against.copy().items() if kernel else ())
+        if (now := lineage.current) and now.fingerprint.first.digest != before
+    }
+
+
+def _called(reached: list[Any]) -> list[Lineage]:
+    handles: list[Any] = [each for each in reached if isinstance(each, _native.Callable)]
+    return list(dict.fromkeys(handle._lineage for handle in handles))

@@ -18,14 +18,17 @@ from typing import Any
 
 import cloudpickle
 
+from workbench.code import origins
+from workbench.code.snapshot import MISSING, FunctionState, Snapshot, contents
 from workbench.errors import LoadError, UnsupportedError
-from workbench.runtime import origins
-from workbench.runtime.definition import Fingerprinted, fingerprint, read_definition
+from workbench.runtime import moved
+from workbench.runtime.attachments import Attachment
+from workbench.runtime.definition import read_definition
+from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
-from workbench.runtime.snapshot import MISSING, FunctionState, Snapshot, contents
 
-FORMAT = 1
+FORMAT = 2
 
 # cloudpickle's list of modules to pickle by value is global.
 _BY_VALUE_LOCK = Lock()
@@ -52,7 +55,7 @@ def dumps(program: Program, program_of: Callable[[Any], Program | None]) -> tupl
 
 def loads(
     stored: tuple[Any, ...], handle_for: Callable[[int, str], Any]
-) -> list[tuple[Fingerprinted, int]]:
+) -> list[tuple[Fingerprint, int]]:
     """The revisions and their numbers. `handle_for` gives the op for an index and a name."""
     version, python, payload = stored[:3]
     if version > FORMAT:
@@ -77,10 +80,12 @@ def loads(
         else:
             fields = ("kernel", "name", "outputs", "mutates", "signature")
             definition = read_definition(*(record[field] for field in fields))
-        for kind, function in record["rules"].items():
-            definition = definition.with_rule(kind, function, own=True)
-            definition.rules[kind].outdated = kind in record.get("outdated", ())
-        revisions.append((fingerprint(definition), record["number"]))
+        dated = moved.attachments_of(record) if version == 1 else record["attached"]
+        attached = {value.label: Attachment(value, own=True, order=0) for value, _ in dated}
+        for value, _ in sorted((pair for pair in dated if pair[1]), key=lambda pair: pair[1]):
+            attached[value.label] = Attachment(value, own=True)
+        definition = definition.keeping(attached)
+        revisions.append((Fingerprint.of(definition), record["number"]))
     return revisions
 
 
@@ -102,7 +107,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def dump_program(self, program: Program) -> None:
         definition = program.definition
-        self._snapshot = (program.source if program.frozen else fingerprint(definition)).snapshot
+        self._snapshot = (
+            program.fingerprint if program.frozen else Fingerprint.of(definition)
+        ).snapshot
         for state in self._snapshot.functions.values():
             cells = zip(
                 state.function.__closure__ or (), state.code.co_freevars, state.cells, strict=True
@@ -115,12 +122,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             "parts": dict(definition.parts),
             "name": program.name,
             "number": program.number,
-            "kernel": definition.kernel,
+            "kernel": definition.code,
             "signature": None if definition.parts else definition.schema.signature,
             "outputs": definition.options[0],
             "mutates": definition.options[1],
-            "rules": {kind: rule.function for kind, rule in definition.rules.items()},
-            "outdated": [kind for kind, rule in definition.rules.items() if rule.outdated],
+            "attached": [(each.value, each.order) for each in definition.attached.values()],
             # An op before this one may have brought these modules without these attributes.
             "modules": [_Filling(*pair) for pair in self._snapshot.modules.values()],
         }

@@ -2,32 +2,42 @@
 
 import dis
 import inspect
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from workbench import _native, errors
-from workbench.errors import CallError
-from workbench.runtime import listing
-from workbench.runtime.definition import CPP, Definition, Fingerprinted
-from workbench.runtime.digests import digest
-from workbench.runtime.freezing import Freezer
-from workbench.runtime.instance import Instance, Specs, Translated
+from workbench.code import listing
+from workbench.code.digests import digest
+from workbench.code.freezing import Freezer
+from workbench.kernels.launches import Declaration
+from workbench.runtime.choice import choose
+from workbench.runtime.definition import Definition
+from workbench.runtime.fingerprints import Fingerprint
+from workbench.runtime.instance import Instance, Pairs, as_pairs, as_specs
 from workbench.runtime.locks import WeakSet
+from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
+
+
+class Prepared(NamedTuple):
+    """Each is None if the op has no such thing, or the step did not ask for it."""
+
+    outputs: Ports[Spec] | None
+    declaration: Declaration | None
 
 
 class Program:
     """One revision's code. The native revision refers to it weakly."""
 
-    def __init__(self, source: Fingerprinted, number: int) -> None:
-        definition = source.definition
-        kernel, infer = definition.kernel, definition.form("infer")
+    def __init__(self, fingerprint: Fingerprint, number: int) -> None:
+        definition = fingerprint.definition
+        code, infer = definition.code, definition.forms.get("infer")
         self.name = definition.name
         self.number = number
-        self.source = source
+        self.fingerprint = fingerprint
         #: Where its source text comes from, which may be newer by a comment.
-        self.shown = source.snapshot
+        self.shown = fingerprint.snapshot
         #: Whether it runs on the bindings in its snapshot, and not on the live ones.
         self.frozen = False
         #: Set when its op is unregistered. Calls in progress and pullbacks still finish.
@@ -40,42 +50,48 @@ class Program:
         self._instances: WeakSet[Instance] = WeakSet()
 
         # What the bridge reads to make the native revision.
-        module, qualname = getattr(kernel, "__module__", ""), getattr(kernel, "__qualname__", "")
+        module, qualname = getattr(code, "__module__", ""), getattr(code, "__qualname__", "")
         self.key = f"{module}:{qualname}:{self.name}"
         self.capabilities = definition.capabilities
-        self.backends = definition.backends
-        self.usual_backend = [*self.backends.values(), False].index(False)
+        #: The kernels' names. The core knows a kernel by its place among them.
+        self.backends = list(definition.kernels)
         self.infer_reads = infer.reads if infer else range(len(definition.schema.attributes))
         is_method = "infer" in definition.methods and "infer" not in definition.rules
-        self.infer_reads_state = is_method and uses_self(kernel, "infer")
+        self.infer_reads_state = is_method and uses_self(code, "infer")
         self.binder = _native.Binder(definition.schema)
         self.native = _native.Revision(self)
+        self.adopt(fingerprint, frozen=False)
 
     @property
     def definition(self) -> Definition:
-        return self.source.definition
+        return self.fingerprint.definition
 
-    def adopt(self, source: Fingerprinted, *, frozen: bool) -> None:
-        """Run on other objects with the same fingerprint. Instances keep their state."""
-        if source is not self.source:
-            self.shown = source.snapshot
-        self.source, self.frozen, self._freezer = source, frozen, None
+    def adopt(self, fingerprint: Fingerprint, *, frozen: bool) -> None:
+        """Run on other objects with the same digest. Instances keep their state."""
+        if fingerprint.snapshot is not self.fingerprint.snapshot:
+            self.shown = fingerprint.snapshot
+        self.fingerprint, self.frozen, self._freezer = fingerprint, frozen, None
+        #: The name of the kernel that a plain call runs.
+        self.chosen = choose(self.definition)[0] if self.backends else ""
+        if self.chosen:
+            self.native.choose(self.chosen)
         for instance in list(self._instances):
-            instance.execute = None
+            instance.schema = self.definition.schema
+            instance.unbind()
 
-    def is_tied_to_own_objects(self, other: Fingerprinted) -> bool:
+    def is_tied_to_own_objects(self, other: Fingerprint) -> bool:
         """Whether its instances would break on `other`, although the fingerprints are equal.
 
         They may hold objects of classes that `other` made anew, or have compiled into a table.
         """
         instances = [each for each in list(self._instances) if each.state is not None]
-        mine, theirs = self.source.snapshot, other.snapshot
+        mine, theirs = self.fingerprint.snapshot, other.snapshot
         if not instances or mine is theirs:
             return False
         if "compile" in self.capabilities and mine.containers() - theirs.containers():
             return True
         replaced = mine.classes.keys() - theirs.classes.keys()
-        replaced -= set(map(id, self.definition.kernel.__mro__))
+        replaced -= set(map(id, self.definition.code.__mro__))
         return bool(replaced) and any(
             id(code) in replaced for each in instances for code in digest(each.state).code
         )
@@ -84,30 +100,17 @@ class Program:
         """The kernel or rule as this revision must run it."""
         if not self.frozen:
             return code
-        freezer = self._freezer = self._freezer or Freezer(self.source.snapshot)
+        freezer = self._freezer = self._freezer or Freezer(self.fingerprint.snapshot)
         return freezer.freeze(code)
 
     def create(self, arguments: dict[str, Any]) -> Instance:
-        if isinstance(self.definition, Translated):
-            instance = self.definition.instantiate(self, arguments)
-        else:
-            instance = Instance(self, self.new_object(arguments))
+        instance = self.definition.instance(self, arguments)
         self._instances.add(instance)
         return instance
 
-    def new_object(self, arguments: dict[str, Any]) -> Any:
-        """An object of the kernel's class, or None if the kernel is a function."""
-        definition = self.definition
-        if misfit := definition.misfit(arguments):
-            raise CallError(
-                f"[{self.name}] an instance cannot be made: {misfit}. "
-                "op.holder(...) passes its arguments to the __init__ of an op that is a class."
-            )
-        return self.runnable(definition.kernel)(**arguments) if definition.is_class else None
-
     def bind_specs(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Specs, tuple[Any, ...]]:
+    ) -> tuple[Pairs, tuple[Any, ...]]:
         """The signature of a call whose inputs may be `Spec`s."""
 
         def hollow(value: Any) -> Any:
@@ -120,11 +123,37 @@ class Program:
         inputs, attributes = self.binder.bind(
             *self.definition.schema.map_inputs(hollow, args, kwargs)
         )
-        return [[(array.shape, array.dtype) for array in port] for port in inputs], attributes
+        return as_pairs(inputs), attributes
+
+    def prepare(
+        self,
+        holder: _native.Holder,
+        step: Literal["infer", "compile", "declare", "all"],
+        inputs: Pairs,
+        attributes: tuple[Any, ...],
+        backend: str | None = None,
+    ) -> Prepared | None:
+        """Take a step that needs no data, as a call would. None if the holder has moved on."""
+        if step == "declare":
+            launching = [k.name for k in self.definition.kernels.values() if k.launches]
+            if not launching:
+                raise errors.UnsupportedError(
+                    f"[{self.name}] declares no launches. Add a C++ kernel with op.cpp or %%kernel."
+                )
+            backend = backend or (self.chosen if self.chosen in launching else launching[0])
+        done = holder.prepare(step, self.native, inputs, attributes, backend)
+        return done and Prepared(None if done[0] is None else as_specs(done[0]), done[1])
+
+    def texts(self) -> list[tuple[str, str]]:
+        """Its source text in each language."""
+        kernels = [k for k in self.definition.kernels.values() if k.listing]
+        return [
+            ("python", listing.listing(self.shown)),
+            *((k.language, k.listing) for k in kernels),
+        ]
 
     def listing(self) -> str:
-        native = self.definition.rules.get(CPP)
-        return listing.listing(self.shown) + (f"\n{native.function.listing}\n" if native else "")
+        return "\n".join(text for _, text in self.texts())
 
     def annotate(self, error: BaseException) -> None:
         note = f"in op {self.name!r}, revision {self.number}"
@@ -132,11 +161,9 @@ class Program:
             error.add_note(note)
 
     def locate(self, kind: str) -> str:
-        rule = self.definition.rules.get(kind)
-        code = (
-            rule.function if rule else getattr(self.definition.kernel, kind, self.definition.kernel)
-        )
-        return listing.locate(self.source.snapshot, code, with_line=True)
+        rule, code = self.definition.rules.get(kind), self.definition.code
+        code = rule.value.code if rule else getattr(code, kind, code)
+        return listing.locate(self.fingerprint.snapshot, code, with_line=True)
 
     def warn(self, message: str) -> None:
         errors.warn(message)

@@ -1,6 +1,7 @@
 """Turning what callers pass into plain NumPy arrays. A refusal is a TypeError with the reason."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -96,12 +97,21 @@ def read_only(array: Array) -> Array:
     return view
 
 
+def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
+    """The value with `function` applied to all in it that is not a plain list, tuple or dict."""
+    if type(value) in (list, tuple):
+        return type(value)(map_nested(function, item) for item in value)
+    if type(value) is dict:
+        return {name: map_nested(function, item) for name, item in value.items()}
+    return function(value)
+
+
 def copied(value: Any) -> Any:
     """The value with copies of the arrays in it, each in its own layout."""
-    if type(value) in (list, tuple):
-        return type(value)(map(copied, value))
-    if type(value) is dict:
-        return {name: copied(item) for name, item in value.items()}
+    return map_nested(_copy, value)
+
+
+def _copy(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy(order="K")
     try:

@@ -1,14 +1,30 @@
-"""Matching the parameters of a rule (infer, compile, backward) to its op's schema."""
+"""Matching the parameters of a rule, or of an added kernel, to its op's schema."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from workbench.errors import DefinitionError, suggest
-from workbench.schema.schema import Arity, Ports, Schema
+from workbench.schema.schema import Arity, Ports, Schema, spell_signature
 
-_LEADING = {"infer": (), "compile": (), "backward": ("grad", "out")}
 _P = inspect.Parameter
+
+
+def require_plain(op: str, function: Any) -> None:
+    lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in lazy):
+        raise DefinitionError(
+            f"[{op}] {function.__name__} is a generator or async. Make it return its result."
+        )
+
+
+def signature_of(op: str, function: Any) -> inspect.Signature:
+    """Its annotations are left unread."""
+    require_plain(op, function)
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"[{op}] the function's signature is unknown. Use a def.") from error
 
 
 class RuleForm:
@@ -19,13 +35,19 @@ class RuleForm:
 
     def __init__(self, schema: Schema, kind: str, signature: inspect.Signature) -> None:
         self._schema, self._kind, self._signature = schema, kind, signature
+        self._leading = ("grad", "out") if kind == "backward" else ()
+        if self._leading and schema.mutates:
+            raise DefinitionError(
+                f"[{schema.name}] writes to {', '.join(schema.mutates)}, so it cannot have a "
+                "backward. Return new arrays instead of mutating."
+            )
         names = [attribute.name for attribute in schema.attributes]
         parameters = list(signature.parameters.values())
         positional = [p for p in parameters if p.kind <= _P.POSITIONAL_OR_KEYWORD]
         self._starred = any(p.kind is _P.VAR_POSITIONAL for p in parameters)
-        if len(positional) < len(_LEADING[kind]):
+        if len(positional) < len(self._leading):
             self._refuse("it needs the output's gradient and the output first.")
-        positional = positional[len(_LEADING[kind]) :]
+        positional = positional[len(self._leading) :]
 
         #: For each parameter before a star, an attribute's name or an input's index.
         self._slots = self._match(positional, names)
@@ -57,12 +79,12 @@ class RuleForm:
         ]
 
     def _refuse(self, problem: str) -> NoReturn:
-        expected = [*_LEADING[self._kind], *(p.name for p in self._schema.inputs)]
+        expected = [*self._leading, *(p.name for p in self._schema.inputs)]
         if self._schema.attributes:
             expected += ["*", *(p.name for p in self._schema.attributes)]
         raise DefinitionError(
-            f"[{self._schema.name}] {self._kind}({', '.join(self._signature.parameters)}) does "
-            f"not fit: {problem} Write {self._kind}({', '.join(expected)})."
+            f"[{self._schema.name}] {spell_signature(self._kind, self._signature)} does not fit "
+            f"{self._schema.spell_call()}: {problem} Write {self._kind}({', '.join(expected)})."
         )
 
     def call(

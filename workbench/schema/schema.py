@@ -27,6 +27,21 @@ T = TypeVar("T")
 Ports: TypeAlias = list[list[T]]
 
 
+def flat(ports: Ports[T]) -> list[T]:
+    return [value for port in ports for value in port]
+
+
+def nested(counts: Iterable[int], values: Iterable[T]) -> Ports[T]:
+    each = iter(values)
+    return [list(itertools.islice(each, count)) for count in counts]
+
+
+def spell_signature(name: str, signature: inspect.Signature) -> str:
+    """Without annotations or defaults."""
+    bare = [p.replace(annotation=EMPTY, default=EMPTY) for p in signature.parameters.values()]
+    return f"{name}{inspect.Signature(bare)}"
+
+
 class Arity(enum.IntEnum):
     ONE = 0
     OPTIONAL = 1
@@ -54,6 +69,11 @@ class Port:
     def nest(self, values: Sequence[Any]) -> Any:
         """This port's values as user code sees them: a list, one value, or None."""
         return list(values) if self.arity is Arity.DYNAMIC else values[0] if values else None
+
+
+def labelled(declared: Sequence[Port], ports: Ports[T]) -> dict[str, T]:
+    pairs = zip(declared, ports, strict=True)
+    return {port.label(i): value for port, values in pairs for i, value in enumerate(values)}
 
 
 @dataclass(frozen=True)
@@ -103,21 +123,12 @@ class Schema:
         """The parameters' names and kinds: all that a rule needs to keep fitting."""
         return [(p.name, p.arity) for p in self.inputs], {p.name for p in self.attributes}
 
-    @property
-    def layout(self) -> object:
-        """Their order and the outputs too, which a C++ kernel goes by."""
-        return (
-            [(p.name, getattr(p, "mutated", None)) for p in self.parameters],
-            self.outline,
-            [p.arity for p in self.outputs],
-        )
+    def mutated(self, inputs: Ports[T]) -> Ports[T]:
+        """The ports, with those that the op only reads left empty."""
+        return [port if p.mutated else [] for p, port in zip(self.inputs, inputs, strict=True)]
 
     def spell_call(self) -> str:
-        """The signature without annotations or defaults."""
-        bare = [
-            p.replace(annotation=EMPTY, default=EMPTY) for p in self.signature.parameters.values()
-        ]
-        return f"{self.name}{inspect.Signature(bare)}"
+        return spell_signature(self.name, self.signature)
 
     def nest_outputs(self, ports: Ports[Any]) -> Any:
         """Values for the outputs, in the form of the op's result."""

@@ -28,12 +28,14 @@ class Spec:
     dtype: np.dtype[Any]
 
     def __init__(self, shape: Iterable[SupportsIndex | None] | int, dtype: Any) -> None:
+        dims = shape if isinstance(shape, Iterable) else (shape,)
         try:
-            dims = shape if isinstance(shape, Iterable) else (shape,)
             object.__setattr__(self, "shape", tuple(map(_dimension, dims)))
             object.__setattr__(self, "dtype", as_dtype(dtype))
-        except TypeError as error:
-            raise ContractError(f"Spec({shape!r}, {dtype!r}) is not valid: {error}.") from None
+        except (TypeError, OverflowError) as error:
+            refusal = ContractError(f"Spec({shape!r}, {dtype!r}) is not valid: {error}.")
+            refusal._shapes = [shape] if isinstance(error, OverflowError) else []
+            raise refusal from None
 
     @property
     def ndim(self) -> int:
@@ -62,5 +64,5 @@ def _dimension(dim: SupportsIndex | None) -> int | None:
         return dim  # type: ignore[return-value]
     size = operator.index(dim)
     if not 0 <= size < 2**63:
-        raise TypeError(f"{size} is not a size; write None for an unknown dimension")
+        raise OverflowError(f"{size} is not a size; write None for an unknown dimension")
     return size

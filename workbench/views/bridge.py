@@ -16,7 +16,7 @@ from workbench.views import parts
 class BridgePanel:
     def __init__(self, bench: Workbench, redraw: Callable[[], None]) -> None:
         self._bench = bench
-        loading, resetting = parts.Outcome(redraw), parts.Outcome(redraw)
+        loading, resetting = parts.Output(redraw), parts.Output(redraw)
         empty = "No sources. Load a file or a folder with wb.load or wb.watch."
         self._sources = parts.Rows(lambda: _Row(loading), 50, empty)
         self._hooks, self._log = widgets.HTML(), widgets.HTML().add_class("wb-log")
@@ -57,12 +57,12 @@ class BridgePanel:
 class _Row:
     _source: Source
 
-    def __init__(self, outcome: parts.Outcome) -> None:
+    def __init__(self, output: parts.Output) -> None:
         self._about = widgets.HTML().add_class("wb-fill")
         self._watch = widgets.ToggleButton(description="Watch", tooltip="source.watched")
         parts.on_input(
             self._watch,
-            lambda: outcome.of(lambda: setattr(self._source, "watched", self._watch.value)),
+            lambda: output.of(lambda: setattr(self._source, "watched", self._watch.value)),
         )
         self.widget = parts.row(self._about, self._watch)
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import ipywidgets as widgets
 import numpy as np
 
+from workbench.code.listing import spell_value
 from workbench.errors import CallError
-from workbench.runtime.listing import spell_value
 from workbench.schema.dtypes import Array, as_dtype, is_inexact
 from workbench.schema.schema import Arity, Attribute, Input
 from workbench.schema.spec import Spec

@@ -15,11 +15,11 @@ from workbench.views import parts
 class HoldersPanel:
     def __init__(self, bench: Workbench, redraw: Callable[[], None]) -> None:
         self._bench = bench
-        outcome = parts.Outcome(redraw)
+        output = parts.Output(redraw)
         self._search = parts.on_input(widgets.Text(placeholder="Search holders"), redraw)
         empty = "No holders. Calling an op opens its default one, and op.holder() another."
-        self._rows = parts.Rows(lambda: _Row(bench, outcome), 20, empty)
-        self.widget = widgets.VBox([self._search, self._rows.widget, outcome.widget])
+        self._rows = parts.Rows(lambda: _Row(bench, output), 20, empty)
+        self.widget = widgets.VBox([self._search, self._rows.widget, output.widget])
 
     def draw(self) -> None:
         wanted = self._search.value.strip().lower()
@@ -29,7 +29,7 @@ class HoldersPanel:
 
 
 class _Row:
-    def __init__(self, bench: Workbench, outcome: parts.Outcome) -> None:
+    def __init__(self, bench: Workbench, output: parts.Output) -> None:
         self._id = ""  # And not the holder, which closes when the user lets go of it.
 
         def pin() -> None:
@@ -38,9 +38,9 @@ class _Row:
 
         self._cells = widgets.HTML().add_class("wb-fill").add_class("wb-cells")
         self._pin = widgets.ToggleButton(description="Pin", tooltip="holder.pin()")
-        parts.on_input(self._pin, lambda: outcome.of(pin))
+        parts.on_input(self._pin, lambda: output.of(pin))
         close = parts.button(
-            "Close", "holder.close()", lambda: outcome.of(lambda: bench.holders[self._id].close())
+            "Close", "holder.close()", lambda: output.of(lambda: bench.holders[self._id].close())
         )
         self.widget = parts.row(self._cells, self._pin, close)
 

@@ -29,13 +29,13 @@ class OpsPanel:
         self._list = parts.on_input(widgets.Select(rows=14), choose)
         self._earlier = parts.on_input(widgets.Dropdown().add_class("wb-short"), redraw)
         self._card, self._source, self._diff = widgets.HTML(), widgets.HTML(), widgets.HTML()
-        self._outcome = parts.Outcome(redraw)
+        self._output = parts.Output(redraw)
         self._empty = parts.label("", "wb-remark")
 
         def act(action: Callable[[Op], object]) -> None:
             # On the op that is shown, which the list runs ahead of while a cell is running.
             if shown := self._shown:
-                self._outcome.of(lambda: action(bench.registry[shown.name]), "Working…")
+                self._output.of(lambda: action(bench.registry[shown.name]), "Working…")
 
         def button(text: str, tooltip: str, action: Callable[[Op], object]) -> widgets.Button:
             return parts.button(text, tooltip, lambda: act(action))
@@ -43,6 +43,11 @@ class OpsPanel:
         def roll_back(op: Op) -> None:
             op.rollback(self._earlier.value)
 
+        def use(op: Op) -> None:
+            op.use(self._kernel.value)
+
+        self._kernel = parts.on_input(widgets.Dropdown(tooltip="op.use(name)"), lambda: act(use))
+        self._switch = parts.row(parts.label("A plain call runs"), self._kernel)
         self._history = widgets.VBox(
             [
                 parts.heading("Revisions"),
@@ -65,9 +70,9 @@ class OpsPanel:
             button("Time", "wb.timeit(op)", timeit),
             self._unregister.widget,
         )
-        self._about = widgets.VBox([self._card, actions])
+        self._about = widgets.VBox([self._card, self._switch, actions])
         self._code = widgets.VBox([self._history, parts.heading("Source"), self._source])
-        main = widgets.VBox([self._empty, self._about, self._outcome.widget, self._code])
+        main = widgets.VBox([self._empty, self._about, self._output.widget, self._code])
         side = widgets.VBox([self._search, self._list])
         self.widget = widgets.HBox([side.add_class("wb-side"), main.add_class("wb-main")])
         self.widget.add_class("wb-split")
@@ -97,7 +102,7 @@ class OpsPanel:
     def draw_op(self, op: Op | None) -> None:
         program = op._program() if op else None
         if changed := program is not self._shown:
-            self._outcome.clear()  # It was about other code.
+            self._output.clear()  # It was about other code.
             self._unregister.ask(False)
         self._shown = program
         for part in (self._about, self._code):
@@ -107,6 +112,8 @@ class OpsPanel:
             return
         parts.show(self._card, op)
         parts.show(self._source, summaries.source_code(program))
+        parts.offer(self._kernel, [(name, name) for name in program.backends], program.chosen)
+        parts.reveal(self._switch, program.backends[1:])
         others = [each.number for each in reversed(op.revisions) if each.number != program.number]
         before = next((number for number in others if number < program.number), None)
         options = [(str(number), number) for number in others]

@@ -1,7 +1,6 @@
 """The pieces that panels are built from."""
 
 import contextlib
-import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +12,11 @@ import ipywidgets as widgets
 from workbench.cards import html
 from workbench.cards.model import Code, Problem, Shown, Stack, Value
 from workbench.checks import progress
+from workbench.code.listing import is_cell
+from workbench.code.origins import is_ours
 from workbench.loading.quiet import diverted_output
-from workbench.runtime.listing import is_cell
 
 STYLE = f"<style>{resources.files(__package__).joinpath('style.css').read_text('utf-8')}</style>"
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_OUTPUT = 4000
 
 _drawing = threading.local()
@@ -92,7 +91,7 @@ def explain(error: BaseException) -> Problem:
     told = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = told
     while link:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PACKAGE)]
+        link.stack[:] = [frame for frame in link.stack if not is_ours(frame.filename)]
         for frame in link.stack:
             frame.filename = "a cell" if frame.line and is_cell(frame.filename) else frame.filename
         link = link.__cause__ or link.__context__
@@ -110,7 +109,7 @@ def attempt(action: Callable[[], object]) -> tuple[Any, Stack]:
     return result, Stack([Code(output.getvalue()[-_MOST_OUTPUT:].strip()), failure])
 
 
-class Outcome:
+class Output:
     """A place for what an action gave."""
 
     def __init__(self, redraw: Callable[[], None]) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from workbench.cards.model import Card, Stack
 from workbench.checks.subject import Run, holder_arguments
+from workbench.code.digests import digest
 from workbench.errors import CallError
 from workbench.live.op import Op
-from workbench.runtime.digests import digest
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
 from workbench.schema.arrays import copied, describe
@@ -79,7 +79,7 @@ class PlaygroundPanel:
         with self._lock:
             program = op._lineage.current if op else None
             examples = [kept.example for kept in op._lineage.examples] if op else []
-            drawn = op, program, program.source.snapshot if program else None, examples
+            drawn = op, program, program.fingerprint.snapshot if program else None, examples
             if drawn != self._drawn:
                 self._op, self._drawn, self._program = op, drawn, program
                 self._arrange(self._make_controls(program, examples) if program else {})

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from workbench.checks.judges.verdict import same_bits, spell_number
+from workbench.checks.properties.verdict import same_bits, spell_number
 from workbench.schema.dtypes import Array
 
 _MOST_PANELS, _MOST_POINTS, _MOST_MARKED = 6, 1200, 32

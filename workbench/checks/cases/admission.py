@@ -1,15 +1,15 @@
-"""Finding out whether the op takes a case at all."""
+"""Verdict out whether the op takes a case at all."""
 
 import time
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from workbench.checks.case import Case, Doubt, flat, is_finite, magnitude
+from workbench.checks.case import Case, Doubt, is_finite, magnitude
 from workbench.checks.lab import Crash, Hang, Lab
 from workbench.checks.subject import Subject, declines, is_write
 from workbench.errors import ContractError, UnsupportedError
+from workbench.libraries import to_host
+from workbench.schema.schema import flat
 
 # A case that costs more than either is as large as cases get in that direction. The bytes are
 # the same in every run; the time catches loops in Python, which allocate little.
@@ -39,11 +39,19 @@ class Admission(NamedTuple):
 
 def admit(lab: Lab, case: Case) -> tuple[Case, Admission]:
     """The case with the backends that take it, and what happened."""
-    try:
-        found = lab.run(_try_backends, case)
-    except Crash as crash:
-        found = Admission(
-            tuple(lab.subject.backends), "hang" if isinstance(crash, Hang) else "crash"
+    found = Admission()
+    for backend in lab.subject.backends:
+        try:
+            each = lab.run(_try, case, backend)
+        except Crash as crash:
+            found = Admission((backend,), "hang" if isinstance(crash, Hang) else "crash")
+            break
+        if not each.backends and backend == lab.subject.authority:
+            break
+        found = (found if found.backends else each)._replace(
+            backends=found.backends + each.backends,
+            trouble=found.trouble or each.trouble,
+            costly=found.costly or each.costly,
         )
     if found.trouble and case.doubt is Doubt.MUCH:
         found = Admission()
@@ -53,31 +61,16 @@ def admit(lab: Lab, case: Case) -> tuple[Case, Admission]:
 def reference_takes(subject: Subject, case: Case) -> bool:
     try:
         result = subject.call_reference(case)[1]
-        return is_finite(map(np.asarray, result if isinstance(result, tuple | list) else [result]))
+        return is_finite(map(to_host, result if isinstance(result, tuple | list) else [result]))
     except Exception:
         return False
 
 
 def is_vouched_for(subject: Subject, case: Case) -> bool:
     """Whether the op's Python kernel, or else its reference, computes a result for the case."""
-    if "python" in subject.backends and not subject.has_raw_python:
-        return _try(subject, case, "python")[:2] == (("python",), "")
+    if (first := subject.authority) and not subject.has_raw_python:
+        return _try(subject, case, first)[:2] == ((first,), "")
     return subject.reference is not None and reference_takes(subject, case)
-
-
-def _try_backends(subject: Subject, case: Case) -> Admission:
-    found = Admission()
-    for backend in subject.backends:
-        each = _try(subject, case, backend)
-        if not each.backends and backend == "python":
-            return each
-        first = found if found.backends else each
-        found = first._replace(
-            backends=found.backends + each.backends,
-            trouble=found.trouble or each.trouble,
-            costly=found.costly or each.costly,
-        )
-    return found
 
 
 def _try(subject: Subject, case: Case, backend: str) -> Admission:
@@ -110,7 +103,7 @@ def _leaves_nothing(subject: Subject, case: Case) -> bool:
     if "infer" not in subject.program.capabilities:
         return False
     try:
-        specs = flat(subject.infer(case))
+        specs = subject.infer(case)
     except Exception as error:
-        return isinstance(error, ContractError) and "is not a size" in str(error)
-    return all(a.size for a in case.arrays) and any(0 in shape for shape, _ in specs)
+        return isinstance(error, ContractError) and bool(error._shapes)
+    return all(a.size for a in case.arrays) and any(0 in spec.shape for spec in specs)

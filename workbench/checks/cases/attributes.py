@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.checks.subject import Subject
-from workbench.runtime.bytecode import nested_code
+from workbench.code.bytecode import nested_code
 from workbench.schema.dtypes import as_dtype, is_inexact
 from workbench.schema.schema import Attribute
 
@@ -108,7 +108,7 @@ def _other_lists(values: list[int], is_axis: bool, rank: int) -> Iterator[list[i
 
 def _compared_with(subject: Subject, name: str) -> Iterator[str]:
     """The strings that the op's code compares the attribute with, as in `mode == "mean"`."""
-    for state in subject.program.source.snapshot.functions.values():
+    for state in subject.program.fingerprint.snapshot.functions.values():
         for code in nested_code(state.code) if state.users else ():
             steps = list(dis.get_instructions(code))
             for load, constant, test in zip(steps, steps[1:], steps[2:], strict=False):

@@ -12,7 +12,7 @@ from workbench.checks.case import CONTIGUOUS, ZERO_STRIDE, Case, Doubt
 from workbench.checks.cases import attributes, values
 from workbench.checks.cases.values import Domain, Floats
 from workbench.schema.dtypes import Array, is_inexact
-from workbench.schema.schema import Arity, Schema
+from workbench.schema.schema import Arity, Schema, flat, nested
 
 #: A flattened input's index and one of its axes; or the name of an attribute that is a size.
 Dimension = tuple[int, int] | str
@@ -139,7 +139,7 @@ class Family:
                 port.append(cases.repeat_first(array) if layout == ZERO_STRIDE else array)
                 layouts.append(CONTIGUOUS if layout == "transposed" and array.ndim < 2 else layout)
         varied = tuple(k for k, v in attrs.items() if v is not self.attrs[k])
-        made = cases.flat(ports)
+        made = flat(ports)
         empty = any(a.size == 0 for a in made) or (recipe.count == 0 and bool(self.dynamic))
         wild = recipe.values in values.EXTREME and not self.floats
         return replace(
@@ -174,7 +174,7 @@ class Family:
 
     def _ports(self, recipe: Recipe) -> Iterator[list[int]]:
         """For each declared input, the example's flattened inputs that its arrays are like."""
-        indices = cases.nested(self.example.inputs, range(len(self.domains)))
+        indices = nested(map(len, self.example.inputs), range(len(self.domains)))
         for i, port in enumerate(indices):
             if i in self.absent ^ recipe.toggled:
                 yield []

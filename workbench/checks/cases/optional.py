@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.checks.case import Case, Doubt, is_real, nested
+from workbench.checks.case import Case, Doubt, is_real
 from workbench.checks.cases.admission import Admission, admit
 from workbench.checks.cases.family import Family
 from workbench.checks.lab import Crash, Lab
 from workbench.checks.subject import Subject
-from workbench.schema.schema import Arity
+from workbench.schema.schema import Arity, nested
 
 
 def complete(lab: Lab, example: Case, found: Admission) -> Family:
@@ -48,7 +48,7 @@ def _backward_fits(subject: Subject, case: Case) -> bool:
     try:
         run = subject.run(case)
         ones = (np.ones_like(a) if is_real(a) else None for port in run.outputs for a in port)
-        run.backward(case.laid_out(), nested(run.outputs, ones))
+        run.backward(case.laid_out(), nested(map(len, run.outputs), ones))
     except Exception:
         return False
     return True

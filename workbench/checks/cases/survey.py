@@ -314,14 +314,18 @@ class _Explorer:
             mine = [each for each in shared if each[0] == i]
             for ones in dict.fromkeys([*((each,) for each in mine), tuple(mine)]):
                 recipe = small.resized(dict.fromkeys(ones, 1))
-                if self.probe(recipe).runs or self.lab.subject.is_native:
+                if self.probe(recipe).runs or self.lab.subject.uses_addresses:
                     self.add(recipe, doubt=Doubt.SOME)
 
     def _broadcasts(self, small: Recipe, members: list[tuple[int, int]]) -> bool:
         """Its infer rule has to show it, unless the op is elementwise and NumPy does it anyway."""
         subject, given = self.lab.subject, self.family.example.arrays
         shapes = {given[i].shape for i, _ in members}
-        if not subject.is_native and len(shapes) == 1 and shapes & set(self.found.output_shapes):
+        if (
+            not subject.uses_addresses
+            and len(shapes) == 1
+            and shapes & set(self.found.output_shapes)
+        ):
             return True
         variants = [small, *(small.resized({each: 1}) for each in members[:2])]
         try:
@@ -360,6 +364,6 @@ class _Explorer:
 
 def _inferred(subject: Subject, case: Case | None) -> list[tuple[Any, ...]]:
     try:
-        return [shape for shape, _ in cases.flat(subject.infer(case))] if case else []
+        return [spec.shape for spec in subject.infer(case)] if case else []
     except Exception:
         return []

@@ -1,4 +1,4 @@
-"""Finding out by trial which of an example's dimensions must change together."""
+"""Verdict out by trial which of an example's dimensions must change together."""
 
 import itertools
 import math

@@ -21,7 +21,7 @@ def this_machine() -> dict[str, Any]:
 
 def _look_up(table: Mapping[str, Any], key: str, what: str, argument: str) -> Any:
     if key not in table:
-        raise errors.not_found(
+        raise errors.NotFoundError(
             f"There is no {what} {key!r}. Supply it with op.holder({argument}=...)."
         )
     return table[key]

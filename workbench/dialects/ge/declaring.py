@@ -10,7 +10,7 @@ from workbench.dialects.ge.contexts import Context, running
 from workbench.dialects.ge.runtime import Scope, Tensor
 from workbench.dialects.ge.shapes import checked_index, expired, require
 from workbench.errors import InvalidError, StaleError, UnsupportedError
-from workbench.runtime.launches import FRESH, Declaration, Launch, Slot, SlotKind
+from workbench.kernels.launches import FRESH, Declaration, Launch, Slot, SlotKind
 
 # Callers' arrays have a byte for each element. Slots: from, to, elements, bits.
 _PACKING = """

@@ -12,14 +12,20 @@ from workbench.dialects.ge.custom_op.proto import PROTOTYPE, OpProtoDescriptor
 from workbench.dialects.ge.declaring import AnnotatedArgsContext, Placeholder
 from workbench.dialects.ge.executing import EagerOpExecutionContext, HostCpuOpExecutionContext, lend
 from workbench.dialects.ge.runtime import Scope, Tensor, TensorDesc, TensorPlacement
-from workbench.errors import CallError, ContractError, DefinitionError, KernelError
-from workbench.runtime.definition import CPP
-from workbench.runtime.instance import Instance
-from workbench.runtime.launches import FRESH, Declaration, Slot, SlotKind
+from workbench.errors import (
+    CallError,
+    ContractError,
+    DefinitionError,
+    KernelError,
+    UnsupportedError,
+)
+from workbench.kernels.base import Kernel
+from workbench.kernels.launches import FRESH, Declaration, Slot, SlotKind
+from workbench.runtime.instance import Adapt, Instance, Pairs, as_specs
 from workbench.runtime.program import Program
 from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
-from workbench.schema.schema import Arity, Ports
+from workbench.schema.schema import Arity, Ports, nested
 from workbench.schema.spec import Spec
 
 _BACKENDS = {
@@ -28,10 +34,39 @@ _BACKENDS = {
 }
 
 
+class CallbackKernel(Kernel):
+    """An `execute` method, for the host or for the device."""
+
+    uses_addresses = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def bind(self, instance: "GeInstance") -> Any:
+        return instance.callback(self.name)
+
+
+class LaunchKernel(Kernel):
+    name = "launch"
+    launches = uses_addresses = True
+
+    def declare(self, instance: "GeInstance", *signature: Any) -> Declaration:
+        return instance.launch_args(*signature)
+
+
 class GeInstance(Instance):
     __slots__ = ("_options", "_platform")
 
     def __init__(self, program: Program, arguments: Mapping[str, Any]) -> None:
+        if PROTOTYPE not in program.definition.parts:
+            raise UnsupportedError(
+                f"[{program.name}] needs a prototype. Graph Engine would take it from C++; here, "
+                f"write one:\n    @register_op(op_type={program.name!r})\n"
+                "    def infer(x: TensorDesc, *, alpha: float = 1.0) -> TensorDesc:\n"
+                "        return TensorDesc(x.shape, x.data_type)"
+            )
+        if program.definition.defect:
+            raise DefinitionError(str(program.definition.defect))
         self._options, given = arguments.get("options", {}), arguments.get("platform", {})
         self._platform = this_machine()
         mappings = isinstance(self._options, Mapping) and isinstance(given, Mapping)
@@ -45,7 +80,7 @@ class GeInstance(Instance):
                 f"whose keys are {', '.join(self._platform)}."
             )
         self._platform |= given
-        super().__init__(program, program.new_object({}))
+        super().__init__(program, {})
 
     @property
     def _prototype(self) -> OpProtoDescriptor:
@@ -76,16 +111,15 @@ class GeInstance(Instance):
                 f"[{self.program.name}] {method} returned {describe(result)}. It must return None."
             )
 
-    def run_infer(self, inputs: Ports[Spec], attributes: Sequence[Any]) -> Any:
-        program, schema = self.program, self.program.definition.schema
-        if "infer" in program.definition.rules:
-            return super().run_infer(inputs, attributes)
+    def dialect_infer(self, inputs: Ports[Spec], attributes: Sequence[Any], adapt: Adapt) -> Any:
+        program, schema = self.program, self.schema
         args = [
             port.nest([TensorDesc([*spec.shape], dtypes.from_numpy(spec.dtype)) for spec in specs])
             for port, specs in zip(schema.inputs, inputs, strict=True)
         ]
         context = Context(Scope(TensorPlacement.ON_HOST))
-        result = self._run(context, program.runnable(self._prototype.infer_func), args, attributes)
+        rule = adapt(program.runnable(self._prototype.infer_func))
+        result = self._run(context, rule, args, attributes)
 
         def convert(value: Any) -> Any:
             if isinstance(value, list | tuple):
@@ -125,10 +159,10 @@ class GeInstance(Instance):
             flat += [(port.label(i), span[i] if span else None) for i in range(count)]
         return flat
 
-    def kernel(self, backend: str) -> Any:
+    def callback(self, backend: str) -> Any:
         definition, prototype = self.program.definition, self._prototype
-        schema, name = definition.schema, impl.kernels_of(definition.kernel)[backend]
-        method, earlier = getattr(self.object, name), impl.takes_context(definition.kernel, name)
+        schema, name = definition.schema, impl.kernels_of(definition.code)[backend]
+        method, earlier = getattr(self.object, name), impl.takes_context(definition.code, name)
         context_type, placement = _BACKENDS[backend]
         plain = all(port.arity is Arity.ONE for port in (*schema.inputs, *schema.outputs))
         dynamic = any(port.arity is Arity.DYNAMIC for port in schema.outputs)
@@ -159,8 +193,7 @@ class GeInstance(Instance):
             outputs = context._finish()
             if plain and len(outputs) == 1:
                 return outputs[0]
-            each = iter(outputs)
-            return schema.nest_outputs([[next(each) for _ in range(count)] for count in counts])
+            return schema.nest_outputs(nested(counts, outputs))
 
         return run
 
@@ -176,7 +209,7 @@ class GeInstance(Instance):
             )
 
     def _without_data(
-        self, scope: Scope, inputs: Ports[Any], outputs: Ports[Any]
+        self, scope: Scope, inputs: Ports[Spec], outputs: Ports[Spec]
     ) -> tuple[list[Any], list[list[Tensor]]]:
         """The positional arguments of a callback, and the flattened inputs and outputs."""
         schema, args, flat = self.program.definition.schema, [], []
@@ -186,31 +219,23 @@ class GeInstance(Instance):
         ):
             tensors: list[Tensor] = []
             for port, specs in zip(declared, ports, strict=True):
-                for shape, dtype in specs:
-                    dims = [-1 if dim is None else dim for dim in shape]
-                    tensors.append(
-                        Tensor(
-                            scope,
-                            Placeholder(Slot(kind, len(tensors))),
-                            dtypes.from_numpy(dtype),
-                            dims,
-                        )
-                    )
+                for spec in specs:
+                    dims = [-1 if dim is None else dim for dim in spec.shape]
+                    address = Placeholder(Slot(kind, len(tensors)))
+                    tensors.append(Tensor(scope, address, dtypes.from_numpy(spec.dtype), dims))
                 args.append(port.nest(tensors[len(tensors) - len(specs) :]))
             flat.append(tensors)
         return args, flat
 
-    def compile(self, inputs: Ports[Any], attributes: Sequence[Any]) -> None:
-        scope = Scope(TensorPlacement.ON_DEVICE_HBM)
-        args, _ = self._without_data(scope, inputs, self.infer(inputs, attributes))
+    def compile(self, inputs: Pairs, attributes: Sequence[Any]) -> None:
+        scope, specs = Scope(TensorPlacement.ON_DEVICE_HBM), as_specs(inputs)
+        args, _ = self._without_data(scope, specs, self.infer_specs(specs, attributes))
         context = OpCompileContext(scope, self._options, self._platform)
         self._require_none("compile", self._run(context, self.object.compile, args, attributes))
 
-    def declare(
-        self, inputs: Ports[Any], outputs: Ports[Any], attributes: Sequence[Any], backend: int
+    def launch_args(
+        self, inputs: Ports[Spec], outputs: Ports[Spec], attributes: Sequence[Any]
     ) -> Declaration:
-        if [*self.program.backends][backend] == CPP:
-            return super().declare(inputs, outputs, attributes, backend)
         scope = Scope(TensorPlacement.ON_DEVICE_HBM)
         args, tensors = self._without_data(scope, inputs, outputs)
         context = AnnotatedArgsContext(scope, *tensors)

@@ -83,7 +83,7 @@ def get_registered_op_impl_by_descriptor_key(descriptor_key: str) -> OpImplDescr
     for each in get_registered_op_impls():
         if each.descriptor_key == descriptor_key:
             return each
-    raise errors.not_found(f"No implementation has the descriptor key {descriptor_key!r}.")
+    raise errors.NotFoundError(f"No implementation has the descriptor key {descriptor_key!r}.")
 
 
 def clear_registered_op_impls() -> None:

@@ -15,7 +15,7 @@ from workbench.live.holder import Holder
 from workbench.live.workbench import Workbench
 from workbench.runtime.program import Program
 from workbench.schema.dtypes import Array
-from workbench.schema.schema import Arity, Attribute, Schema
+from workbench.schema.schema import Arity, Attribute, Schema, flat, nested
 from workbench.schema.spec import Spec
 
 TICKET = "workbench failure #"
@@ -84,9 +84,9 @@ class Node:
 
     def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
         bound = self.bind()
-        pairs = calls.nested(bound.counts, [(spec.shape, spec.dtype) for spec in inputs])
-        ports = bound.holder.infer(bound.program.native, pairs, bound.attributes) or []
-        return [Spec(*pair) for port in ports for pair in port]
+        pairs = nested(bound.counts, [(spec.shape, spec.dtype) for spec in inputs])
+        prepared = bound.program.prepare(bound.holder, "infer", pairs, bound.attributes)
+        return flat(prepared.outputs or []) if prepared else self.infer(inputs)
 
     def keep(self, error: BaseException) -> str:
         error.add_note(f"in ONNX node {self._label!r}")

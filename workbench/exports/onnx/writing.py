@@ -9,6 +9,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from workbench import _native
+from workbench.code.digests import digest
 from workbench.errors import CallError, UnsupportedError
 from workbench.exports import calls
 from workbench.exports.onnx import dtypes, records
@@ -18,7 +19,6 @@ from workbench.graphs.plans import Plan
 from workbench.graphs.values import Number, map_leaves
 from workbench.live.holder import Holder
 from workbench.live.revision import Revision
-from workbench.runtime.digests import digest
 from workbench.schema.arrays import describe
 from workbench.schema.spec import Spec
 
@@ -63,9 +63,7 @@ def _as_function(
     op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, tuple[Any, ...], list[str]]:
     """A function of the call's arrays alone, those arrays, and their names."""
-    program = (
-        op._route().follow().program if isinstance(op, Holder) else op._lineage.handle._program()
-    )
+    program = op._program()
     schema, given = program.definition.schema, list[Any]()
 
     def take(value: Any) -> Any:

@@ -4,31 +4,28 @@ Each such op takes a call's tensors, and a key that stands for the rest of it. I
 outputs, and a token for the backward pass.
 """
 
-import contextlib
 import functools
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
+from workbench.code.freezing import substituted
 from workbench.errors import StaleError
 from workbench.exports.calls import Call
 from workbench.exports.exported import keeps_state
 from workbench.exports.torch import gradients, operators, passes, sites
-from workbench.exports.torch.tensors import numpy_dtype, torch_dtype
+from workbench.libraries.torch import numpy_dtype, torch_dtype
 from workbench.schema.schema import Arity
-
-_patching = threading.RLock()
-_numpy_broadcast_shapes = np.broadcast_shapes
 
 
 def plan(
     function: Any, call: Call, tensors: list[Any], mark: str = ""
 ) -> tuple[Any, tuple[Any, ...]]:
     """The dispatcher op for a call, and its arguments."""
-    instance = function._instance()
+    instance = function._callee._instance()
     program, name = instance.program, function.__name__
     outline, schema = function._outline(program), program.definition.schema
     if not schema.mutates:
@@ -53,7 +50,7 @@ def run(
     op, arguments = plan(function, call, tensors, mark)
     if len(arguments) == 3:
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            passes.require_backward(function._instance(), [])
+            passes.require_backward(function._callee._instance(), [])
         outputs = operators.listed(op(*arguments))
     elif torch._C._are_functorch_transforms_active():  # They cannot see into an autograd kernel.
         outputs = gradients.Forward.apply(op, arguments[-1], *tensors)
@@ -95,7 +92,7 @@ def _in_place_op(name: str, outputs: int) -> Any:
 def _real(tensors: list[Any], key: str) -> list[Any]:
     site = sites.by_key[key]
     function, outline, call = site.function, site.outline, site.call
-    if function._outline(function._instance().program) != outline:
+    if function._outline(function._callee._instance().program) != outline:
         raise StaleError(
             f"[{function.__name__}] its schema or infer rule has changed since this graph was "
             "traced. Trace it again, or call the compiled function once more."
@@ -112,9 +109,10 @@ def _real(tensors: list[Any], key: str) -> list[Any]:
 
 def _fake(tensors: list[Any], key: str) -> list[Any]:
     function, call = sites.by_key[key].function, sites.by_key[key].call
-    places = call.places(function._instance(), [numpy_dtype(tensor.dtype) for tensor in tensors])
-    with _broadcasting_symbols():
-        specs = places.infer([tensor.shape for tensor in tensors], "tracing")
+    places = call.places(
+        function._callee._instance(), [numpy_dtype(tensor.dtype) for tensor in tensors]
+    )
+    specs = places.infer([tensor.shape for tensor in tensors], "tracing", _keeping_symbols)
     sites.latest.counts = [len(port) for port in specs]
     device = tensors[0].device if tensors else "cpu"
 
@@ -126,20 +124,16 @@ def _fake(tensors: list[Any], key: str) -> list[Any]:
     return [*outputs, empty((), torch.int64)]
 
 
-@contextlib.contextmanager
-def _broadcasting_symbols() -> Iterator[None]:
-    """NumPy's function, which most infer rules use, would fix each dynamic dimension."""
+def _broadcast_shapes(*shapes: Any) -> Any:
+    dims = (dim for shape in shapes if isinstance(shape, tuple) for dim in shape)
+    symbolic = any(isinstance(dim, torch.SymInt) for dim in dims)
+    return tuple(torch.broadcast_shapes(*shapes)) if symbolic else np.broadcast_shapes(*shapes)
 
-    def broadcast_shapes(*shapes: Any) -> Any:
-        dims = (dim for shape in shapes if isinstance(shape, tuple) for dim in shape)
-        symbolic = any(isinstance(dim, torch.SymInt) for dim in dims)
-        return (
-            tuple(torch.broadcast_shapes(*shapes)) if symbolic else _numpy_broadcast_shapes(*shapes)
-        )
 
-    with _patching:
-        before, np.broadcast_shapes = np.broadcast_shapes, broadcast_shapes
-        try:
-            yield
-        finally:
-            np.broadcast_shapes = before
+def _keeping_symbols(rule: Any) -> Any:
+    """NumPy's `broadcast_shapes`, which most infer rules use, would fix each dynamic dimension."""
+    numpy = ModuleType("numpy")
+    vars(numpy).update(
+        broadcast_shapes=_broadcast_shapes, __getattr__=functools.partial(getattr, np)
+    )
+    return substituted(rule, {id(np): numpy, id(np.broadcast_shapes): _broadcast_shapes})

@@ -6,7 +6,7 @@ import torch
 
 from workbench.exports.exported import token_of
 from workbench.exports.torch import gradients, passes, sites
-from workbench.exports.torch.tensors import numpy_dtype
+from workbench.libraries.torch import numpy_dtype
 
 _Tensor, _LONE = torch.Tensor, [1]
 _saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks

@@ -16,11 +16,11 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from workbench import errors
-from workbench.exports import calls
 from workbench.exports.calls import Call, Slot
 from workbench.exports.torch import dispatched, eager, passes, sites
 from workbench.exports.torch.passes import Passes
-from workbench.exports.torch.tensors import numpy_dtype
+from workbench.libraries.torch import numpy_dtype
+from workbench.schema.schema import nested
 
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _SCALARS = {int, float, bool, str, type(None)}
@@ -40,7 +40,7 @@ def export(op: Any) -> "TorchFunction":
 class TorchFunction(Passes):
     def __init__(self, callee: Any) -> None:
         super().__init__(callee)
-        self._instance()
+        self._callee._instance()
         self._number = next(_numbers)
         _functions[self._number] = self
         self._warned = False
@@ -56,7 +56,7 @@ class TorchFunction(Passes):
         if attribute != "outline":
             raise AttributeError(attribute)
         try:
-            outline = self._outline(self._instance().program)
+            outline = self._outline(self._callee._instance().program)
         except Exception:
             # Dynamo would hide the error. Any graph that it has raises it again, in the open.
             outline = self._outlined[1]
@@ -98,7 +98,9 @@ class TorchFunction(Passes):
             return self._forward(call, tensors)[1]
         program = self._lineage.current
         if not program or self._lineage.entry.pending or "backward" not in program.capabilities:
-            passes.require_backward(self._instance(), [])  # Before it can write to anything.
+            passes.require_backward(
+                self._callee._instance(), []
+            )  # Before it can write to anything.
         ran: list[Any] = [self, call if call.args is None else call.kept()]
         outputs = eager.apply(ran, *tensors)  # The history goes on the very tensors of the result.
         return outputs if len(ran) == 2 else ran[2]
@@ -113,12 +115,12 @@ class TorchFunction(Passes):
                 "and back, which is slow."
             )
         counts, outputs = dispatched.run(self, call, on_host, mark)
-        instance = self._instance()
+        instance = self._callee._instance()
         if device:
             outputs = [output.to(device) for output in outputs]
             for index in call.places(instance, [numpy_dtype(t.dtype) for t in tensors]).mutated():
                 tensors[index].copy_(on_host[index])
-        return instance.program.definition.schema.nest_outputs(calls.nested(counts, outputs))
+        return instance.program.definition.schema.nest_outputs(nested(counts, outputs))
 
     def opcheck(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
         """Run `torch.library.opcheck` on the dispatcher op that stands for this call."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from workbench.exports import calls
 from workbench.exports.exported import instance_of, refuse_derivative
 from workbench.exports.torch import operators, passes, sites
-from workbench.exports.torch.tensors import numpy_dtype
+from workbench.libraries.torch import numpy_dtype
+from workbench.schema.schema import nested
 
 
 def autograd_kernel(op: Any, tensors: list[Any], key: str) -> list[Any]:
@@ -79,7 +79,10 @@ class Forward(_Opaque):
         site = ctx.site = sites.by_key[ctx.key]  # It has to last until the backward pass.
         ctx.counts, ctx.op = sites.latest.counts, site.function.__name__
         if any(ctx.needs_input_grad):
-            instance, dtypes = site.function._instance(), [numpy_dtype(t.dtype) for t in tensors]
+            instance, dtypes = (
+                site.function._callee._instance(),
+                [numpy_dtype(t.dtype) for t in tensors],
+            )
             passes.require_backward(instance, outputs)
             site.call.places(instance, dtypes).require_inputs(ctx.needs_input_grad[2:])
         ctx.save_for_backward(token, *tensors, *outputs)
@@ -96,7 +99,7 @@ class _Backward(_Opaque):
     @staticmethod
     def forward(key: str, counts: tuple[int, ...], token: Any, *tensors: Any) -> tuple[Any, ...]:
         total = sum(counts)
-        groups = calls.nested([len(tensors) - 2 * total, total, total], tensors)
+        groups = nested([len(tensors) - 2 * total, total, total], tensors)
         op = _backward_op(sites.by_key[key].function.__name__)
         with torch._C._AutoDispatchBelowAutograd():
             return tuple(op(token, *groups, list(counts), key))

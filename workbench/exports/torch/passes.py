@@ -9,12 +9,12 @@ import torch
 from torch._C._functorch import is_legacy_batchedtensor
 
 from workbench.errors import ContractError, StaleError, UnsupportedError
-from workbench.exports import calls
 from workbench.exports.calls import Call
 from workbench.exports.exported import Exported, token_of
-from workbench.exports.torch.tensors import to_array, to_tensor
+from workbench.libraries.torch import from_host, to_host
 from workbench.runtime.instance import Instance
 from workbench.schema.dtypes import is_inexact
+from workbench.schema.schema import nested
 
 _numpy, _from_numpy = torch.Tensor.numpy, torch.from_numpy
 
@@ -37,7 +37,7 @@ class Passes(Exported):
         try:  # Each Python frame here would be a twentieth of a call.
             arrays = list(map(_numpy, tensors))
         except (TypeError, RuntimeError):
-            arrays = list(map(to_array, tensors))
+            arrays = list(map(to_host, tensors))
         args, kwargs = (arrays, call.kwargs) if call.args is None else call.on(arrays)
         result, instance = self._callee._call_with_instance(*args, **kwargs)
         if self._latest() is not instance:
@@ -54,11 +54,11 @@ class Passes(Exported):
         ):
             tensor = written[id(arrays[index])] = tensors[index]
             if tensor.is_conj() or tensor.is_neg():
-                tensor.copy_(to_tensor(arrays[index]))  # The kernel wrote to a resolved copy.
+                tensor.copy_(from_host(arrays[index]))  # The kernel wrote to a resolved copy.
             torch.autograd.graph.increment_version(tensor)
         ports = schema.split_outputs(result, "it gave", ContractError)
         return instance, schema.nest_outputs(
-            [[written[id(y)] if id(y) in written else to_tensor(y) for y in port] for port in ports]
+            [[written[id(y)] if id(y) in written else from_host(y) for y in port] for port in ports]
         )
 
     def _note_edit(self, instance: Instance) -> None:
@@ -91,14 +91,14 @@ def backward(
             f"[{instance.program.name}] cannot take batched gradients. Use torch.func.jacrev, or "
             "leave out vectorize=True."
         )
-    ys = [to_array(output) for output in outputs]
+    ys = [to_host(output) for output in outputs]
     gs = [
-        None if not is_inexact(y.dtype) else np.zeros_like(y) if g is None else to_array(g)
+        None if not is_inexact(y.dtype) else np.zeros_like(y) if g is None else to_host(g)
         for y, g in zip(ys, upstream, strict=True)
     ]
-    xs = [to_array(x) for x in inputs]
-    found = call.gradients(instance, xs, calls.nested(counts, ys), calls.nested(counts, gs))
-    return [None if g is None or not is_inexact(g.dtype) else to_tensor(g) for g in found]
+    xs = [to_host(x) for x in inputs]
+    found = call.gradients(instance, xs, nested(counts, ys), nested(counts, gs))
+    return [None if g is None or not is_inexact(g.dtype) else from_host(g) for g in found]
 
 
 def new_token(instance: Instance) -> Any:

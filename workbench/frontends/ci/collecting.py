@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from workbench.checks.judges import JUDGES
+from workbench.checks.properties import CHECKS
 from workbench.errors import LoadError
 from workbench.frontends.ci import paths
-from workbench.frontends.ci.outcomes import Outcome, has_example, no_example, outcomes_of
+from workbench.frontends.ci.results import CiResult, has_example, no_example, results_of
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
 
@@ -30,7 +30,7 @@ class Collecting:
             node = _Source.from_parent(session, path=path.absolute(), nodeid=path.as_posix())
             ours += node.collect()
         if not any(test.is_check for test in ours):
-            ours.append(node.test(Outcome("", "ops", "error", NOTHING)))
+            ours.append(node.test(CiResult("", "ops", "error", NOTHING)))
         for test in ours:
             session.ihook.pytest_itemcollected(item=test)
         items += ours
@@ -39,44 +39,44 @@ class Collecting:
 class _Source(pytest.File):
     def collect(self) -> "Iterator[_Test]":
         if paths.is_notebook(self.path):  # Only running it tells which ops it has.
-            yield from map(self.test, paths.outcomes_at(self.path, 0, None))
+            yield from map(self.test, paths.results_at(self.path, 0, None))
             return
         bench = Workbench()
         self.config.add_cleanup(bench.close)
         try:
             ops = bench.load(self.path).ops
         except LoadError as error:
-            yield self.test(Outcome("", "load", "error", str(error)))
+            yield self.test(CiResult("", "load", "error", str(error)))
             return
         for op in ops.values():
             yield from self._tests_of(op) if has_example(op) else [self.test(no_example(op))]
 
     def _tests_of(self, op: Op) -> "Iterator[_Test]":
-        everything = functools.cache(lambda: {each.test: each for each in outcomes_of(op)})
+        everything = functools.cache(lambda: {each.test: each for each in results_of(op)})
 
-        def outcome(check: str) -> Outcome:
+        def result(check: str) -> CiResult:
             return everything().get(check) or everything()["check"]
 
-        for check in JUDGES:
-            yield self.test(Outcome(op.name, check, ""), functools.partial(outcome, check))
+        for check in CHECKS:
+            yield self.test(CiResult(op.name, check, ""), functools.partial(result, check))
 
-    def test(self, outcome: Outcome, find: Callable[[], Outcome] | None = None) -> "_Test":
-        test = _Test.from_parent(self, name=outcome.name)
-        test.is_check, test.find = outcome.is_check, find or (lambda: outcome)
+    def test(self, result: CiResult, find: Callable[[], CiResult] | None = None) -> "_Test":
+        test = _Test.from_parent(self, name=result.name)
+        test.is_check, test.find = result.is_check, find or (lambda: result)
         return test
 
 
 class _Test(pytest.Item):
     is_check: bool
-    find: Callable[[], Outcome]
+    find: Callable[[], CiResult]
 
     def runtest(self) -> None:
-        outcome = self.find()
-        if outcome.status in ("failed", "error"):
-            pytest.fail(outcome.message, pytrace=False)
-        if outcome.status != "passed":
-            prefix = "inconclusive: " * (outcome.status == "inconclusive")
-            raise pytest.skip.Exception(prefix + outcome.message, _use_item_location=True)
+        result = self.find()
+        if result.status in ("failed", "error"):
+            pytest.fail(result.message, pytrace=False)
+        if result.status != "passed":
+            prefix = "inconclusive: " * (result.status == "inconclusive")
+            raise pytest.skip.Exception(prefix + result.message, _use_item_location=True)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

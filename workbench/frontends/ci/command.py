@@ -10,7 +10,7 @@ from workbench.cards import plain
 from workbench.cards.model import Table
 from workbench.errors import LoadError
 from workbench.frontends.ci import junit, paths
-from workbench.frontends.ci.outcomes import EXAMPLE, Outcome
+from workbench.frontends.ci.results import EXAMPLE, CiResult
 from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
 
@@ -24,42 +24,42 @@ class Exit(enum.IntEnum):
 
 def check(given: list[str], seed: int, scheduler: str | None, report: Path | None) -> Exit:
     with paths.executor_at(scheduler):  # A wrong address is reported once, and first.
-        results: dict[Path, list[Outcome]] = {}
+        by_path: dict[Path, list[CiResult]] = {}
     for path in paths.expand(given):
-        results[path] = []
+        by_path[path] = []
         print(path, flush=True)
         for op, group in itertools.groupby(
-            paths.outcomes_at(path, seed, scheduler), lambda o: o.op
+            paths.results_at(path, seed, scheduler), lambda result: result.op
         ):
-            results[path] += (outcomes := list(group))
-            _show(op, outcomes)
-    status = _summarise([outcome for outcomes in results.values() for outcome in outcomes])
+            by_path[path] += (results := list(group))
+            _show(op, results)
+    status = _summarise([result for results in by_path.values() for result in results])
     if status is Exit.NOTHING:
-        results[path].append(Outcome("", "ops", "error", "There is nothing to check."))
+        by_path[path].append(CiResult("", "ops", "error", "There is nothing to check."))
     if report:
-        junit.write(report, results)
+        junit.write(report, by_path)
     return status
 
 
-def _show(op: str, outcomes: list[Outcome]) -> None:
-    counts = Counter(outcome.status for outcome in outcomes)
+def _show(op: str, results: list[CiResult]) -> None:
+    counts = Counter(result.status for result in results)
     tally = ", ".join(f"{number} {status}" for status, number in sorted(counts.items()))
-    if op or outcomes[0].test.startswith("cell"):
-        print(f"  {op or 'cells'}: {'no example' if outcomes[0].test == EXAMPLE else tally}")
-    for outcome in outcomes:
-        if outcome.status not in ("passed", "skipped"):
-            print(f"    {outcome.test} {outcome.status.upper()}")
-            print(textwrap.indent(outcome.message.strip(), "      "))
+    if op or results[0].test.startswith("cell"):
+        print(f"  {op or 'cells'}: {'no example' if results[0].test == EXAMPLE else tally}")
+    for result in results:
+        if result.status not in ("passed", "skipped"):
+            print(f"    {result.test} {result.status.upper()}")
+            print(textwrap.indent(result.message.strip(), "      "))
     print(end="", flush=True)
 
 
-def _summarise(outcomes: list[Outcome]) -> Exit:
-    if bare := [outcome.op for outcome in outcomes if outcome.test == EXAMPLE]:
+def _summarise(results: list[CiResult]) -> Exit:
+    if bare := [result.op for result in results if result.test == EXAMPLE]:
         print(f"Not checked, for lack of an example: {', '.join(bare)}")
-    if failed := dict.fromkeys(o.op for o in outcomes if o.op and o.status == "failed"):
+    if failed := dict.fromkeys(r.op for r in results if r.op and r.status == "failed"):
         print(f"Failed: {', '.join(failed)}")
-    counts = Counter(outcome.status for outcome in outcomes)
-    checked = sum(outcome.test == "shape" for outcome in outcomes)
+    counts = Counter(result.status for result in results)
+    checked = sum(result.test == "shape" for result in results)
     problems = text.count(counts["failed"], "failure"), text.count(counts["error"], "error")
     if not (checked or counts["failed"] or counts["error"]):
         print("There is nothing to check: no op with an example was found.")

@@ -5,8 +5,8 @@ import json
 import pickle
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.ci.outcomes import outcomes_of
 from workbench.frontends.ci.paths import executor_at
+from workbench.frontends.ci.results import results_of
 from workbench.live.op import Op
 from workbench.live.workbench import current
 from workbench.runtime.examples import Example, KeptExample
@@ -35,5 +35,5 @@ def check_all(log: str, seed: int, scheduler: str | None) -> None:
         ops[name]._lineage.examples = [KeptExample(each, None, own=False) for each in examples]
     with executor_at(scheduler) as executor, open(log, "a") as file:
         for name in sorted(ops):
-            for outcome in outcomes_of(ops[name], seed, executor):
-                print(json.dumps(outcome), file=file, flush=True)
+            for result in results_of(ops[name], seed, executor):
+                print(json.dumps(result), file=file, flush=True)

@@ -1,28 +1,28 @@
-"""Outcomes as JUnit XML."""
+"""Results as JUnit XML."""
 
 import re
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-from workbench.frontends.ci.outcomes import Outcome
+from workbench.frontends.ci.results import CiResult
 
 _TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "inconclusive": "skipped"}
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def write(file: Path, results: dict[Path, list[Outcome]]) -> None:
+def write(file: Path, by_path: dict[Path, list[CiResult]]) -> None:
     root = ElementTree.Element("testsuites")
-    for path, outcomes in results.items():
-        tags = Counter(_TAGS.get(outcome.status) for outcome in outcomes)
+    for path, results in by_path.items():
+        tags = Counter(_TAGS.get(result.status) for result in results)
         counts = {"failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
-        suite = _add(root, "testsuite", name=path, tests=len(outcomes), **counts)
-        for outcome in outcomes:
-            case = _add(suite, "testcase", classname=path, name=outcome.name)
-            if tag := _TAGS.get(outcome.status):
-                headline = outcome.message.partition("\n")[0]
-                detail = _add(case, tag, type=outcome.status, message=headline)
-                detail.text = _as_text(outcome.message)
+        suite = _add(root, "testsuite", name=path, tests=len(results), **counts)
+        for result in results:
+            case = _add(suite, "testcase", classname=path, name=result.name)
+            if tag := _TAGS.get(result.status):
+                headline = result.message.partition("\n")[0]
+                detail = _add(case, tag, type=result.status, message=headline)
+                detail.text = _as_text(result.message)
     ElementTree.indent(root)
     file.parent.mkdir(parents=True, exist_ok=True)
     ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from workbench.frontends.ci.outcomes import Outcome
+from workbench.frontends.ci.results import CiResult
 
 _IN_KERNEL = "__import__('workbench.frontends.ci.in_kernel', fromlist=['_'])"
 # A notebook that has not imported the workbench yet must not notice that it is watched.
@@ -20,16 +20,16 @@ _REMEMBER = f"'workbench' in __import__('sys').modules and {_IN_KERNEL}.remember
 _START = "import sys; from workbench.frontends.ci.notebooks import main; main(*sys.argv[1:])"
 
 
-def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[Outcome]:
-    def error(message: str) -> list[Outcome]:
-        return [Outcome("", "load", "error", message)]
+def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[CiResult]:
+    def error(message: str) -> list[CiResult]:
+        return [CiResult("", "load", "error", message)]
 
     if not path.is_file():
         return error(f"Cannot load {path}: there is no such file.")
     if not all(map(importlib.util.find_spec, ("pytest", "nbval", "ipykernel"))):
         return error('Notebooks need nbval. Install it with: pip install "op-workbench[ci]"')
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "outcomes")
+        log = Path(folder, "results")
         log.touch()
         done = subprocess.run(
             [
@@ -47,13 +47,13 @@ def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[Outcome]:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        outcomes = [Outcome(*json.loads(line)) for line in log.read_text().splitlines()]
-    if done.returncode and not any(each.status in ("failed", "error") for each in outcomes):
+        results = [CiResult(*json.loads(line)) for line in log.read_text().splitlines()]
+    if done.returncode and not any(each.status in ("failed", "error") for each in results):
         reasons = [line[1:].strip() for line in done.stdout.splitlines() if line.startswith("E  ")]
-        return outcomes + error(
+        return results + error(
             f"Cannot run {path}: {reasons[-1] if reasons else done.stdout[-2000:]}"
         )
-    return outcomes
+    return results
 
 
 def main(notebook: str, log: str, options: str) -> None:
@@ -72,12 +72,14 @@ def main(notebook: str, log: str, options: str) -> None:
             if nextitem is None and item.parent.kernel:
                 code = f"{_IN_KERNEL}.check_all({log!r}, *{json.loads(options)!r})"
                 if problem := _execute(item.parent.kernel, code):
-                    _append(log, Outcome("", "ops", "error", f"They were not checked: {problem}"))
+                    _append(log, CiResult("", "ops", "error", f"They were not checked: {problem}"))
 
         def pytest_runtest_logreport(self, report: Any) -> None:
             if report.when == "call" or report.failed:
                 cell = report.nodeid.rpartition("::")[2].lower()
-                _append(log, Outcome("", cell, report.outcome, report.longreprtext * report.failed))
+                _append(
+                    log, CiResult("", cell, report.outcome, report.longreprtext * report.failed)
+                )
 
     folder = os.path.dirname(notebook)
     flags = ["-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider"]
@@ -99,6 +101,6 @@ def _execute(kernel: Any, code: str) -> str:
     return "the kernel died."
 
 
-def _append(log: str, outcome: Outcome) -> None:
+def _append(log: str, result: CiResult) -> None:
     with open(log, "a") as file:
-        print(json.dumps(outcome), file=file)
+        print(json.dumps(result), file=file)

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 
 from workbench.errors import LoadError, UnsupportedError
-from workbench.frontends.ci.outcomes import Outcome, outcomes_of
+from workbench.frontends.ci.results import CiResult, results_of
 from workbench.live.workbench import Workbench
 
 
@@ -25,7 +25,7 @@ def expand(paths: list[str]) -> list[Path]:
     return list(found.values())
 
 
-def outcomes_at(path: Path, seed: int, scheduler: str | None) -> Iterator[Outcome]:
+def results_at(path: Path, seed: int, scheduler: str | None) -> Iterator[CiResult]:
     if is_notebook(path):
         from workbench.frontends.ci.notebooks import run_notebook
 
@@ -35,10 +35,10 @@ def outcomes_at(path: Path, seed: int, scheduler: str | None) -> Iterator[Outcom
         try:
             source = bench.load(path)
         except LoadError as error:
-            yield Outcome("", "load", "error", str(error))
+            yield CiResult("", "load", "error", str(error))
             return
         for op in source.ops.values():
-            yield from outcomes_of(op, seed, executor)
+            yield from results_of(op, seed, executor)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,250 @@
+"""The backward rule agrees with finite differences, whatever upstream gradient it is given."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.checks import case as cases
+from workbench.checks.case import LAYOUTS, ZERO_STRIDE, Case, is_real, widen
+from workbench.checks.cases.values import EXTREME
+from workbench.checks.properties import causes
+from workbench.checks.properties.determinism import disturbed
+from workbench.checks.properties.rounding import differences
+from workbench.checks.properties.slopes import Probe, Slope
+from workbench.checks.properties.verdict import (
+    PASSED,
+    SKIPPED,
+    Check,
+    Verdict,
+    heat_map,
+    random_upstream,
+    spell_number,
+)
+from workbench.checks.subject import Run, Subject, declines, is_write, spell_error
+from workbench.errors import ContractError
+from workbench.schema.dtypes import Array
+from workbench.schema.schema import flat, labelled, nested
+
+KINK = Verdict("skipped", "cases at a kink, or at the edge of the domain, were set aside")
+_MOST_TO_DRAW = 256
+
+
+@dataclass
+class _Pass:
+    """A forward and a backward pass, in float64 if the op takes that."""
+
+    subject: Subject
+    case: Case
+    run: Run
+    upstream: list[Array | None]
+
+    @staticmethod
+    def of(subject: Subject, case: Case) -> "_Pass":
+        for each in (case.widened(), case):
+            try:
+                run = subject.run(each.contiguous())
+                run = Run(run.schema, run.instance, run.inputs, run.attributes, _copies(run))
+                found = _Pass(subject, each, run, flat(random_upstream(run.outputs, case.seed)))
+                found.gradients()
+                break
+            except Exception:
+                if each is case:
+                    raise
+        return found
+
+    def gradients(
+        self, upstream: Sequence[Array | None] | None = None, *, laid_out: bool = False
+    ) -> list[Array | None]:
+        inputs = (self.case if laid_out else self.case.contiguous()).laid_out()
+        return flat(
+            self.run.backward(inputs, nested(map(len, self.run.outputs), upstream or self.upstream))
+        )
+
+    def probes(self) -> Iterator[tuple[str, Probe, Array | None]]:
+        labels = labelled(self.subject.schema.inputs, self.case.inputs)
+        outputs = flat(self.run.outputs)
+        for i, ((label, x), gradient) in enumerate(
+            zip(labels.items(), self.gradients(), strict=True)
+        ):
+            if is_real(x) and x.size:
+                probe = Probe(self.subject, self.case.contiguous(), i, outputs, self.upstream)
+                yield label, probe, None if gradient is None else widen(gradient)
+
+
+def _copies(run: Run) -> list[list[Array]]:
+    return [[output.copy(order="K") for output in port] for port in run.outputs]
+
+
+def _verdict(subject: Subject, case: Case) -> Verdict:
+    try:
+        run = subject.run(case)
+        if any(a.dtype.kind == "c" for a in case.arrays + flat(run.outputs)):
+            return Verdict("skipped", "complex gradients follow no single convention")
+        if not any(map(is_real, flat(run.outputs))):
+            return SKIPPED
+        run.backward(case.laid_out(), random_upstream(run.outputs, case.seed))
+        both = _Pass.of(subject, case)
+        return _against_differences(both) if not case.layouts else _in_this_layout(both)
+    except Exception as error:
+        if is_write(error):
+            return Verdict("skipped", "backward writes to an array that it is given")
+        if isinstance(error, ContractError):
+            return Verdict("failed", error._problem)
+        raised = f"backward raised {spell_error(error)}"
+        if declines(error) and not case.given:
+            return Verdict("skipped", f"on some cases that the kernel takes, {raised}")
+        return Verdict("failed" if not case.doubt else "skipped", raised)
+
+
+def _against_differences(both: _Pass) -> Verdict:
+    case, verdicts = both.case, []
+    if cases.is_finite(case.arrays) and not cases.is_finite(flat(both.run.outputs)):
+        return KINK
+    if case.strained and cases.epsilon(case.arrays) > 1e-4:
+        return SKIPPED
+    for label, probe, gradient in both.probes():
+        if gradient is None:
+            verdicts.append(Verdict("skipped", f"backward gives no gradient for {label!r}"))
+        elif (verdict := _compare(label, probe, gradient)).status == "failed":
+            return verdict
+        else:
+            verdicts.append(verdict)
+    if failure := _with_other_upstream_layouts(both) or _after_another_call(both):
+        return failure
+    remark = next((verdict.message for verdict in verdicts if verdict.message), "")
+    return Verdict("passed" if PASSED in verdicts else "skipped", remark)
+
+
+def _compare(label: str, probe: Probe, gradient: Array) -> Verdict:
+    rng = np.random.default_rng([probe.case.seed, probe.index])
+    direction = probe.direction(rng)
+    gradient = np.where(np.isfinite(probe.point), gradient, 0)
+    if not cases.is_finite([probe.point, *probe.outputs]) and not cases.is_finite([gradient]):
+        return KINK
+    rtol = 1e-2 if probe.case.values in EXTREME else max(1e-4, 30 * probe.spacing)
+    scale = float(np.linalg.norm(np.nan_to_num(gradient * direction, posinf=0, neginf=0)))
+    floor = max(1e-6, 10 * probe.spacing) * float(np.linalg.norm(direction))
+    allowed = max(rtol, probe.subject.rtol or 0) * scale + floor
+
+    def gap(slope: Slope) -> float:
+        return float(
+            np.nan_to_num(abs(np.sum(gradient * slope.direction) - slope.value), nan=np.inf)
+        )
+
+    slopes: dict[float, Slope] = {}
+    for step in probe.steps:
+        if (slope := probe.slope(direction, step)) is not None:
+            if gap(slope) <= allowed:
+                return PASSED
+            slopes[step] = slope
+    # It takes two neighbouring steps that agree with each other, and are far from the rule.
+    pairs = [
+        (max(a.doubt, b.doubt) + abs(a.value - b.value), step, a)
+        for (step, a), (_, b) in itertools.pairwise(sorted(slopes.items()))
+    ]
+    if not pairs:
+        return KINK
+    doubt, step, best = min(pairs, key=lambda pair: pair[:2])
+    sure = gap(best) > 4 * doubt + allowed and doubt <= 0.1 * max(scale, abs(best.value)) + floor
+    nearer = any(gap(slope) < 0.2 * gap(best) for slope in slopes.values())
+    if not sure or nearer or not probe.is_smooth(step, gap(best), rng):
+        return KINK
+    return _failure(label, probe, gradient, best, step)
+
+
+def _failure(label: str, probe: Probe, gradient: Array, slope: Slope, step: float) -> Verdict:
+    name = f"the gradient of {label!r}"
+    numeric = probe.numeric_gradient(step) if gradient.size <= _MOST_TO_DRAW else None
+    if numeric is None:
+        ours = spell_number(np.sum(gradient * slope.direction))
+        found = f"along a random direction is {ours}, but finite differences give {slope.value:.6g}"
+        return Verdict("failed", f"{name} {found}")
+    errors = differences(gradient, numeric)
+    errors = np.where(errors > 1e-3 * np.nan_to_num(errors, posinf=0).max(), errors, 0)
+    at = np.unravel_index(np.argmax(errors), errors.shape)
+    place = f" at {list(map(int, at))}" if at else ""
+    found = f"is {gradient[at]:.4g}, but finite differences give {numeric[at] + 0:.4g}"
+    if f"{gradient[at]:.4g}" == f"{numeric[at]:.4g}":
+        found += f", a difference of {errors[at]:.2g}"
+    return Verdict("failed", f"{name}{place} {found}", heat_map(name, errors))
+
+
+def _changed(
+    both: _Pass, expected: list[Array | None], actual: list[Array | None], when: str, cause: str
+) -> Verdict | None:
+    labels = labelled(both.subject.schema.inputs, both.case.inputs)
+    for label, want, got in zip(labels, expected, actual, strict=True):
+        if want is None or got is None or not cases.is_finite([want]):
+            continue
+        errors, spacing = differences(got, want), cases.epsilon([got, *both.case.arrays])
+        if np.any(wrong := errors > max(1e-3, 30 * spacing) * max(1.0, cases.magnitude([want]))):
+            name = f"the gradient of {label!r}"
+            message = f"{name} changes in {wrong.sum()} of {wrong.size} values {when}"
+            return Verdict("failed", message, heat_map(name, np.where(wrong, errors, 0)), cause)
+    return None
+
+
+def _in_this_layout(both: _Pass) -> Verdict:
+    run = both.subject.run(both.case)
+    actual = flat(run.backward(both.case.laid_out(), nested(map(len, run.outputs), both.upstream)))
+    when = "when the inputs have this layout"
+    return _changed(both, both.gradients(), actual, when, causes.STRIDES) or SKIPPED
+
+
+def _with_other_upstream_layouts(both: _Pass) -> Verdict | None:
+    if both.case.values not in ("example", "usual"):
+        return None
+    for layout in LAYOUTS:
+        values = [
+            cases.repeat_first(u) if u is not None and layout == ZERO_STRIDE else u
+            for u in both.upstream
+        ]
+        strided = [u if u is None else cases.lay_out(u, layout) for u in values]
+        when = f"when the upstream gradient is {layout}"
+        if failure := _changed(
+            both, both.gradients(values), both.gradients(strided), when, causes.STRIDES
+        ):
+            return failure
+    return None
+
+
+def _after_another_call(both: _Pass) -> Verdict | None:
+    subject, case, holder = both.subject, both.case, both.subject.holder()
+    run = subject.run(case, holder=holder)
+    run = Run(run.schema, run.instance, run.inputs, run.attributes, _copies(run))
+    later = _Pass(subject, case, run, both.upstream)
+    before = later.gradients()
+    with contextlib.suppress(Exception):
+        subject.run(disturbed(case), holder=holder)
+    when = "if another call comes before the backward pass"
+    return _changed(both, before, later.gradients(), when, causes.STATE)
+
+
+def _diagnose(subject: Subject, case: Case) -> str:
+    try:
+        both = _Pass.of(subject, case)
+    except ContractError as error:
+        return causes.of_contract_error(error)
+    for label, probe, gradient in both.probes():
+        if gradient is not None and _compare(label, probe, gradient).status == "failed":
+            return causes.of_wrong_values(probe, gradient, both.gradients)
+    return ""
+
+
+def _obstacle(subject: Subject) -> str:
+    return "" if "backward" in subject.program.capabilities else "the op has no backward rule"
+
+
+CHECK = Check(
+    _verdict,
+    "backward agrees with finite differences",
+    _obstacle,
+    idle="the op has no float input and output to differentiate",
+    compares=True,
+    per_kernel=False,  # They share one backward rule.
+    remarks=lambda _, seen: seen[:3],
+    diagnose=_diagnose,
+)

@@ -1,0 +1,97 @@
+"""What a check is, and what it says about one case."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from workbench.cards.model import HeatMap
+from workbench.checks.case import Case, widen
+from workbench.checks.subject import Run, Subject
+from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.schema import Ports, nested
+
+Status = Literal["passed", "failed", "skipped", "inconclusive"]
+_MOST_ROWS, _MOST_COLUMNS = 24, 48
+_UPSTREAM = np.r_[-127:-15, 16:128] / 64
+
+
+def heat_map(title: str, errors: Array) -> HeatMap:
+    grid = errors.reshape(-1, errors.shape[-1] if errors.ndim else 1)
+    for axis, most in enumerate((_MOST_ROWS, _MOST_COLUMNS)):
+        starts = np.unique(np.arange(most) * grid.shape[axis] // most)
+        grid = np.maximum.reduceat(grid, starts, axis)
+    return HeatMap(title, grid.tolist(), errors.shape)
+
+
+class Verdict(NamedTuple):
+    """What a check says about one case, or in the end about them all."""
+
+    status: Status
+    #: What is wrong or unsure. For a case that passed or was skipped, a remark.
+    message: str = ""
+    picture: HeatMap | None = None
+    #: The likely cause of a failure, if the way in which it was found tells that.
+    cause: str = ""
+    #: The kernel that it is about, if the op has several.
+    backend: str = ""
+    hung: bool = False
+    #: In the end, the case that it is about.
+    case: Case | None = None
+
+
+PASSED, SKIPPED = Verdict("passed"), Verdict("skipped")
+
+
+@dataclass(frozen=True)
+class Check:
+    verdict: Callable[[Subject, Case], Verdict]
+    #: What a pass means.
+    claim: str
+    #: Why it does not apply to an op, if it does not.
+    obstacle: Callable[[Subject], str] = lambda _: ""
+    #: For when no case was one that it could judge.
+    idle: str = "no case was one that it applies to"
+    #: Whether it compares calls, which proves nothing for an op whose equal calls differ.
+    compares: bool = False
+    #: Whether it is asked about each kernel in turn, and not once about them all.
+    per_kernel: bool = True
+    #: Makes the remarks on a pass from those on its cases.
+    remarks: Callable[[Subject, Sequence[str]], Sequence[str]] = lambda _, seen: seen[:1]
+    #: Names the likely cause of a failure. It is given the case before that is shrunk.
+    diagnose: Callable[[Subject, Case], str] | None = None
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    """Any NaN is as good as another, and so is either zero."""
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    return a.tobytes() == b.tobytes() or bool(np.all((a == b) | ((a != a) & (b != b))))
+
+
+def random_upstream(outputs: Ports[Array], seed: Any) -> Ports[Array | None]:
+    """They are exact in every float dtype, and never zero."""
+    rng = np.random.default_rng(seed)
+
+    def draw(output: Array) -> Array | None:
+        if not is_inexact(output.dtype):
+            return None
+        return np.asarray(_UPSTREAM[rng.integers(len(_UPSTREAM), size=output.shape)], output.dtype)
+
+    return nested(map(len, outputs), (draw(output) for port in outputs for output in port))
+
+
+def try_backward(subject: Subject, case: Case, run: Run) -> dict[str, Array]:
+    """The gradients, for a check that leaves a backward's own faults to the gradient check."""
+    if "backward" not in subject.program.capabilities:
+        return {}
+    try:
+        return run.gradients(case.laid_out(), random_upstream(run.outputs, case.seed))
+    except Exception:
+        return {}
+
+
+def spell_number(value: Any) -> str:
+    array = np.asarray(value)
+    return f"{widen(array).item():.6g}" if is_inexact(array.dtype) else str(array.item())

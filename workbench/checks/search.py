@@ -1,0 +1,137 @@
+"""Taking one check through all the cases, to one verdict."""
+
+import contextlib
+from collections.abc import Callable
+
+from workbench.checks.case import Case
+from workbench.checks.cases.family import Recipe
+from workbench.checks.cases.shrinking import shrink
+from workbench.checks.cases.survey import Trial, attempt
+from workbench.checks.lab import Crash, Hang, Lab
+from workbench.checks.properties import CHECKS
+from workbench.checks.properties.determinism import is_repeatable
+from workbench.checks.properties.gradient import KINK
+from workbench.checks.properties.verdict import SKIPPED, Verdict
+from workbench.checks.subject import Subject, declines, spell_error
+from workbench.live.text import count
+
+_UNREPEATABLE = Verdict("inconclusive", "Equal calls differ, so calls cannot be compared.")
+
+
+def search(lab: Lab, name: str, trials: list[Trial], tick: Callable[[], None]) -> Verdict:
+    check, subject = CHECKS[name], lab.subject
+    if obstacle := check.obstacle(subject):
+        return Verdict("skipped", _sentence(obstacle))
+    if check.compares and not _is_repeatable(lab, trials[0]):
+        return _UNREPEATABLE
+    passed, remarks, doubt = 0, dict[str, None](), None
+    for trial in trials:
+        tick()
+        verdict = _verdict(lab, name, trial)
+        if verdict.status == "failed":
+            return _conclude(lab, name, trial, verdict, tick)
+        if verdict.status == "inconclusive":
+            doubt = doubt or Verdict("inconclusive", _told(verdict), case=trial.case())
+        elif verdict.message:
+            remarks[verdict.message] = None
+        passed += verdict.status == "passed"
+    if doubt:
+        return doubt
+    if passed:
+        said = [f"{check.claim} ({count(passed, 'case')})", *check.remarks(subject, list(remarks))]
+        return Verdict("passed", " ".join(map(_sentence, said)))
+    if not any(trial.admission.runs for trial in trials):
+        return Verdict("skipped", "The example does not run.")
+    if KINK.message in remarks:
+        return Verdict("inconclusive", "Every case is at a kink, or too rough to differentiate.")
+    return Verdict("skipped", _sentence(next(iter(remarks), check.idle)))
+
+
+def _is_repeatable(lab: Lab, trial: Trial) -> bool:
+    try:
+        return not trial.admission.runs or lab.run(is_repeatable, trial.case())
+    except Exception:
+        return True  # The check that meets this will report it.
+
+
+def _verdict(lab: Lab, name: str, trial: Trial) -> Verdict:
+    found, case = trial.admission, trial.case()
+    if found.trouble == "hang" and name != "memory":
+        return SKIPPED
+    # A crash is for the memory check to report, and an exception for shape or layout.
+    owners = ("memory",) if found.fatal else ("shape", "layout", "memory")
+    if not case.backends or (not found.runs and name not in owners):
+        return SKIPPED
+    verdicts = []
+    for each in case.on_each_backend() if CHECKS[name].per_kernel else [case]:
+        try:
+            if found.trouble == "hang":
+                raise Hang  # Trying it again would cost another long wait.
+            verdict = lab.run(_ask, name, each)
+        except Crash as crash:
+            verdict = Verdict("failed", str(crash), hung=isinstance(crash, Hang))
+        if CHECKS[name].per_kernel and len(lab.subject.backends) > 1:
+            verdict = verdict._replace(backend=each.backends[0])
+        if verdict.status == "failed":
+            return verdict
+        verdicts.append(verdict)
+    order = ("inconclusive", "passed", "skipped")
+    return min(verdicts, key=lambda verdict: (order.index(verdict.status), not verdict.message))
+
+
+def _ask(subject: Subject, name: str, case: Case) -> Verdict:
+    try:
+        return CHECKS[name].verdict(subject, case)
+    except Exception as error:
+        if name == "determinism" and not declines(error):
+            return Verdict("failed", f"a call that had worked raised {spell_error(error)}")
+        return Verdict("inconclusive", f"a call that had worked raised {spell_error(error)}")
+
+
+def _conclude(
+    lab: Lab, name: str, trial: Trial, verdict: Verdict, tick: Callable[[], None]
+) -> Verdict:
+    check, cause = CHECKS[name], ""
+    if check.compares and not _is_repeatable(lab, trial):
+        return _UNREPEATABLE
+    with contextlib.suppress(Exception):  # The failure stands without its cause.
+        cause = lab.run(check.diagnose, trial.case()) if check.diagnose else ""
+    picture = verdict.picture  # Of the case as it was found: a shrunk one shows no pattern.
+    smallest, hung = trial, verdict.hung
+
+    def fails(recipe: Recipe) -> bool:
+        nonlocal smallest, verdict, hung
+        if hung:  # Each one costs a long wait.
+            return False
+        tick()
+        candidate = attempt(lab, trial.family, recipe)
+        hung = candidate.admission.trouble == "hang"
+        if not candidate.admission.backends or hung:
+            return False
+        if (again := _verdict(lab, name, candidate)).status != "failed":
+            return False
+        smallest, verdict = candidate, again
+        return True
+
+    shrink(trial, fails)
+    return Verdict(
+        "failed", _told(verdict, cause), picture or verdict.picture, case=smallest.case()
+    )
+
+
+def _told(verdict: Verdict, cause: str = "") -> str:
+    message, cause = _sentence(verdict.message), verdict.cause or cause
+    where = f"Found on the {verdict.backend} backend." if verdict.backend else ""
+    more = " ".join(filter(None, [where, cause and f"Likely cause: {cause}."]))
+    return message + (more and ("\n" if _ends_in_code(message) else " ") + more)
+
+
+def _ends_in_code(words: str) -> bool:
+    """An error quotes a line of code on a line of its own."""
+    return "\n" in words
+
+
+def _sentence(words: str) -> str:
+    is_name = words.startswith(("infer ", "backward "))
+    ended = words.endswith((".", ":")) or _ends_in_code(words)
+    return (words if is_name else words[0].upper() + words[1:]) + ("" if ended else ".")

@@ -1,0 +1,1 @@
+"""Reading users' code: what it reaches, its digest, its text, and copies with old bindings."""

@@ -1,0 +1,30 @@
+"""Plugging the dialects and views into the layers below them. Each is imported on first use."""
+
+from typing import Any
+
+from workbench.frontends import ipython
+from workbench.runtime import extensions, moved
+
+
+def _ge() -> None:
+    import workbench.dialects.ge  # noqa: F401
+
+
+def _oneflow(module: Any, defined: set[str]) -> None:
+    from workbench.dialects import oneflow
+
+    oneflow.after_running(module, defined)
+
+
+def _dashboard(bench: Any) -> Any:
+    from workbench.views.dashboard import dashboard_of
+
+    return dashboard_of(bench)
+
+
+def install() -> None:
+    extensions.providers["ge"] = _ge
+    extensions.readers["_py_kernel.py"] = _oneflow
+    extensions.views["dashboard"] = _dashboard
+    moved.install()
+    ipython.install()

@@ -1,0 +1,102 @@
+"""What an op declares for one signature, for the core to replay without Python."""
+
+import ctypes
+import enum
+import hashlib
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from workbench.cards.model import Card, Code, Shown, Table
+
+FRESH = -1
+
+# Never unloaded: a launch may be running, and `dlclose` is free to do nothing anyway.
+_LIBRARIES: dict[str, ctypes.CDLL] = {}
+
+
+class SlotKind(enum.IntEnum):
+    SCALAR = 0
+    INPUT = 1
+    OUTPUT = 2
+    WORKSPACE = 3
+
+
+class Slot(NamedTuple):
+    """A scalar, or the address of one of the flattened inputs, outputs or workspaces."""
+
+    kind: SlotKind
+    value: int
+
+    def __repr__(self) -> str:
+        return f"{self.kind.name.lower()}[{self.value}]" if self.kind else str(self.value)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of a binary's entry function.
+
+    Attributes
+    ----------
+    binary : bytes
+    entry : str
+    blocks : int
+    slots : list
+        What the entry is given, each with a `kind` and a `value`.
+    """
+
+    binary: bytes = field(repr=False)
+    entry: str
+    blocks: int
+    slots: Sequence[Slot]
+
+    def _address(self) -> int:
+        """Zero if it is not for this machine, which matters only if it is to run here."""
+        try:
+            return ctypes.cast(load_binary(self.binary)[self.entry], ctypes.c_void_p).value or 0
+        except (OSError, AttributeError):
+            return 0
+
+
+class Declaration(NamedTuple):
+    launches: list[Launch]
+    #: Their sizes in bytes.
+    workspaces: list[int]
+    #: For each of the flattened outputs, the input that it is, or FRESH.
+    aliases: list[int]
+    #: Give the launches copies of the inputs, and report a write just past the end of anything.
+    guarded: bool = False
+
+
+class Launches(Shown, list[Launch]):
+    def _card(self) -> Card:
+        rows = [(Code(x.entry), x.blocks, Code(" ".join(map(repr, x.slots)))) for x in self]
+        return Card("launches", body=Table(("entry", "blocks", "slots"), rows, "no launches"))
+
+
+def cache_folder() -> str:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return os.path.join(os.getenv("XDG_CACHE_HOME") or os.path.expanduser(usual), "op-workbench")
+
+
+def load_binary(binary: bytes) -> ctypes.CDLL:
+    """Load a private copy, so that nothing that happens to the cache can touch running code."""
+    import tempfile
+
+    # dlopen remembers paths, so no two binaries may ever have the same one.
+    name = hashlib.sha256(binary).hexdigest()[:32] + "-"
+    if name in _LIBRARIES:
+        return _LIBRARIES[name]
+
+    def load_from(folder: str | None) -> ctypes.CDLL:
+        with tempfile.NamedTemporaryFile(prefix=name, suffix=".so", dir=folder) as file:
+            file.write(binary)
+            file.flush()
+            return _LIBRARIES.setdefault(name, ctypes.CDLL(file.name))
+
+    try:
+        return load_from(None)
+    except OSError:  # The folder for temporary files may forbid running them.
+        return load_from(cache_folder())

@@ -1,0 +1,95 @@
+"""PyTorch. A CPU tensor and its array are on the same memory."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench.errors import UnsupportedError
+from workbench.schema.arrays import map_nested
+from workbench.schema.dtypes import Array, as_dtype
+
+# What neither side will pass to the other crosses as integers of its size.
+_CARRIERS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
+
+
+@functools.cache
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    try:
+        found = as_dtype(str(dtype).removeprefix("torch."))
+        if torch_dtype(found) == dtype:
+            return found
+    except (TypeError, UnsupportedError):
+        pass
+    raise UnsupportedError(f"Ops cannot take {dtype}, which NumPy has nothing like. Convert it.")
+
+
+@functools.cache
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    found = getattr(torch, dtype.name, None)
+    is_packed = dtype.type.__module__ == "ml_dtypes" and "int" in dtype.name
+    if not isinstance(found, torch.dtype) or is_packed:
+        raise UnsupportedError(f"PyTorch has no {dtype}. Have the op use another dtype.")
+    return found
+
+
+def owns(value: object) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def to_host(tensor: Any) -> Array:
+    try:
+        array: Array = tensor.numpy()  # Even one that requires grad, while grad mode is off.
+        return array
+    except (TypeError, RuntimeError):
+        pass
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise UnsupportedError("Ops take dense tensors, not sparse or nested ones. Convert it.")
+    dtype, plain = numpy_dtype(tensor.dtype), tensor.detach().cpu().resolve_conj().resolve_neg()
+    if dtype.type.__module__ == "ml_dtypes" and dtype.itemsize in _CARRIERS:
+        plain = plain.view(_CARRIERS[dtype.itemsize][0])
+    viewed: Array = plain.numpy().view(dtype)
+    return viewed
+
+
+def from_host(array: Array) -> Any:
+    try:
+        return torch.from_numpy(array)
+    except ValueError:  # Its strides are negative.
+        return from_host(array.copy())
+    except TypeError:
+        dtype = torch_dtype(array.dtype)
+    if array.itemsize not in _CARRIERS:
+        return torch.from_numpy(array.view(array.dtype.name))
+    return from_host(array.view(_CARRIERS[array.itemsize][1])).view(dtype)
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch has no read-only tensors, so a write to a read-only array is raised afterwards."""
+    lent: dict[int, tuple[Any, Array]] = {}
+
+    def lend(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        view = value.view()
+        with contextlib.suppress(ValueError):  # Its memory may really be read-only.
+            view.flags.writeable = True
+        tensor = from_host(view if view.flags.writeable else view.copy())
+        lent[id(tensor)] = tensor, value
+        return tensor
+
+    def take(value: Any) -> Any:
+        return lent[id(value)][1] if id(value) in lent else to_host(value) if owns(value) else value
+
+    with torch.inference_mode(False):  # Or the tensors would not count their writes.
+        args, kwargs = map_nested(lend, (args, kwargs))
+    result = function(*args, **kwargs)
+    for tensor, array in lent.values():
+        if tensor._version and not array.flags.writeable:
+            raise ValueError("the kernel wrote to a read-only input. Name it in mutates=(...).")
+        if tensor._version and tensor.data_ptr() != array.ctypes.data:
+            array[...] = to_host(tensor)
+    return map_nested(take, tuple(result) if isinstance(result, tuple) else result)

@@ -1,0 +1,104 @@
+"""An op's C++ kernel: attaching it, following its file, and looking at its launches."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from workbench.code import origins
+from workbench.errors import BuildError, CallError, UnsupportedError
+from workbench.kernels import texts
+from workbench.kernels.cpp import CppKernel
+from workbench.kernels.launches import Launches
+from workbench.loading.disk import Disk
+from workbench.loading.followed import FollowedFiles
+from workbench.loading.modules import Unit
+from workbench.runtime.fingerprints import Fingerprint
+from workbench.runtime.program import Program
+from workbench.schema.arrays import describe
+
+if TYPE_CHECKING:
+    from workbench.live.op import Op
+
+
+def attach(op: "Op", given: object) -> None:
+    if isinstance(given, str) and re.search(r"[\n{;]", given):
+        return attach_text(op, given, "source")
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        raise BuildError(f"[{op.name}] cpp got {describe(given)}. Give it C++ source, or a path.")
+    module = origins.importing_module() or {}
+    path = os.path.expanduser(given)
+    beside = os.path.join(os.path.dirname(module.get("__file__") or ""), path)
+    path = os.path.abspath(beside if os.path.exists(beside) else path)
+    _attach_following(op, lambda read: texts.from_path(path, read), is_file=True)
+
+
+def attach_text(op: "Op", source: str, name: str) -> None:
+    loader = _loader()
+    path = os.path.join(os.path.dirname(loader.run.path) if loader else os.getcwd(), name)
+    _attach_following(op, lambda read: texts.from_text(source, path, read), is_file=False)
+
+
+def _loader() -> Unit | None:
+    """That of the source's file which is being run."""
+    loader = (origins.importing_module() or {}).get("__loader__")
+    return loader if isinstance(loader, Unit) else None
+
+
+def _attach_following(
+    op: "Op", read: Callable[[texts.Reader], texts.CppText], *, is_file: bool
+) -> None:
+    """Attach it now, and again whenever a file that was read for it changes."""
+    catalog, lineage = op._catalog, op._lineage
+    seen, loader = Disk(), _loader()
+    kernel = _built(op, read(_reader(loader or seen)))
+    catalog.attach(lineage, kernel)
+    if loader:  # The source reloads with all that its files read.
+        return
+
+    def remake(disk: Disk) -> None:
+        nonlocal kernel
+        kernel = _built(op, read(_reader(disk)))
+        catalog.renew(lineage, kernel)
+
+    def wanted() -> bool:
+        definition = catalog.newest(lineage)
+        attached = definition.kernels.get(kernel.name) if definition else None
+        return lineage.rolled_back or getattr(attached, "cpp", None) == kernel.cpp
+
+    if is_file or len(kernel.cpp.files) > 1:
+        op._bench._follower.follow(op.name, FollowedFiles(seen, remake, wanted))
+    elif lineage.followed:
+        op._bench._follower.follow(op.name, None)
+
+
+def _reader(files: Disk | Unit) -> texts.Reader:
+    return lambda path: data if isinstance(data := files.read(path), bytes) else None
+
+
+def _built(op: "Op", cpp: texts.CppText) -> CppKernel:
+    """It is built before it is attached, so that a failure leaves the op as it was."""
+    catalog, lineage, kernel = op._catalog, op._lineage, CppKernel(cpp)
+    definition = catalog.definition(lineage).attach(kernel, own=False)
+    if "infer" not in definition.capabilities:
+        raise UnsupportedError(
+            f"[{op.name}] has no infer rule, which a C++ kernel needs because its outputs are "
+            "allocated before it runs. Attach one with @op.infer first."
+        )
+    earlier = lineage.current.fingerprint if lineage.current else None
+    trial, built = Program(Fingerprint.of(definition, earlier), lineage.last_number + 1), False
+    for example in catalog.examples(lineage):
+        # It may be from an older signature, or the kernel may be for other dtypes.
+        with contextlib.suppress(CallError):
+            built = bool(declared(op, trial, *example.arguments()))
+    if not built:
+        kernel.build_for_float32(definition.schema)
+    return kernel
+
+
+def declared(op: "Op", program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launches:
+    holder = op._lineage.open_holder({}, program, listed=False)
+    prepared = program.prepare(holder, "declare", *program.bind_specs(args, kwargs))
+    assert prepared and prepared.declaration  # The holder is pinned.
+    return Launches(prepared.declaration.launches)

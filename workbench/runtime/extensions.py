@@ -1,0 +1,11 @@
+"""What the upper layers do for the lower ones. `frontends.wiring` fills it in."""
+
+from collections.abc import Callable
+from typing import Any
+
+#: Calling the value makes the key importable.
+providers: dict[str, Callable[[], object]] = {}
+#: The value is given each loaded module whose file's name ends with the key, and its ops' names.
+readers: dict[str, Callable[[Any, set[str]], None]] = {}
+#: The value makes the view of that name for a workbench.
+views: dict[str, Callable[[Any], Any]] = {}

@@ -14,7 +14,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # The loops here run over a few dimensions, where vectorizing only adds set-up.
 add_compile_options(-Wall -Wextra -fno-tree-vectorize)
 if(WB_SANITIZE)
-  add_compile_options(-fsanitize=${WB_SANITIZE} -fno-sanitize-recover=all -g)
+  add_compile_options(-fsanitize=${WB_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${WB_SANITIZE})
 elseif(SKBUILD AND CMAKE_BUILD_TYPE STREQUAL "Release")
   # A call crosses several small functions of the core and the bridge.
@@ -67,8 +67,13 @@ if(SKBUILD)
   install(DIRECTORY notebooks DESTINATION workbench FILES_MATCHING PATTERN *.ipynb
           PATTERN .ipynb_checkpoints EXCLUDE)
   install(DIRECTORY native/include DESTINATION workbench)
-else()
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cc)
-  add_executable(core_tests ${test_sources})
+endif()
+
+# Built on request, on the very core that the module has.
+file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cc)
+if(test_sources)
+  add_executable(core_tests EXCLUDE_FROM_ALL ${test_sources})
+  set_target_properties(core_tests PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
+  target_compile_options(core_tests PRIVATE -O0)
   target_link_libraries(core_tests PRIVATE core)
 endif()

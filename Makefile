@@ -16,7 +16,7 @@ export PATH := $(BIN):$(PATH)
 export PIP_COMPILE := 0
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-all test-native test-bridge test-oldest soak lint format notebooks screenshot bench clean
+.PHONY: lab test test-all test-gpu test-native test-sanitized test-oldest soak lint format notebooks screenshot bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
@@ -24,12 +24,16 @@ lab: $(VENV)/.installed $(VENV)/.lab
 test: $(VENV)/.installed $(VENV)/.group-test test-native
 	$(BIN)/pytest --nbval $(PARALLEL) -m "not heavy"
 
-test-all: test $(VENV)/.group-frameworks $(VENV)/onnxruntime
+test-all: test test-sanitized $(VENV)/.group-frameworks $(VENV)/onnxruntime
 	$(CXX) -std=c++17 -fsyntax-only -I native -isystem $(ORT_HEADERS) tests/hosts/ort_layout.cc
-	$(MAKE) test-native SANITIZE=address,undefined
-	$(MAKE) test-native SANITIZE=thread
-	$(MAKE) test-bridge
-	$(BIN)/pytest --nbval $(PARALLEL) -m heavy
+	$(BIN)/pytest --nbval $(PARALLEL) -m "heavy and not gpu"
+
+test-gpu: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
+	$(BIN)/pytest tests/gpu -rs
+
+core_tests = $(BIN)/cmake --build $(1) --target core_tests && $(1)/core_tests
+test-native: $(VENV)/.installed
+	$(call core_tests,$(BUILD)/module)
 
 # In an environment of its own, on the least versions that pyproject.toml admits.
 test-oldest:
@@ -38,12 +42,15 @@ test-oldest:
 # A second environment sees the first one's packages, with its own build of ours in front.
 SANITIZED := $(abspath $(BUILD))/sanitized
 PACKAGES = $$($(1)/python -c 'import site; print(site.getsitepackages()[0])')
-test-bridge: $(VENV)/.installed $(VENV)/.group-test
+test-sanitized: $(VENV)/.installed $(VENV)/.group-test
+	$(BIN)/cmake -S . -B $(BUILD)/thread -G Ninja --log-level=WARNING -DWB_SANITIZE=thread
+	$(call core_tests,$(BUILD)/thread)
 	$(BIN)/python -m venv --without-pip $(SANITIZED)
 	echo $(call PACKAGES,$(BIN)) > $(call PACKAGES,$(SANITIZED)/bin)/base.pth
 	$(PIP) --no-build-isolation --no-deps --upgrade --target $(call PACKAGES,$(SANITIZED)/bin) . \
-		-C build-dir=$(SANITIZED)/build -C cmake.define.WB_SANITIZE=address -C install.strip=false \
-		-C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS=-Og
+		-C build-dir=$(SANITIZED)/build -C cmake.define.WB_SANITIZE=address,undefined \
+		-C install.strip=false -C cmake.build-type=None
+	$(call core_tests,$(SANITIZED)/build)
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		$(SANITIZED)/bin/python -P -m pytest $(PARALLEL) -m "not heavy" \
@@ -51,13 +58,6 @@ test-bridge: $(VENV)/.installed $(VENV)/.group-test
 
 soak: $(VENV)/.installed $(VENV)/.group-test
 	WORKBENCH_SOAK=1 $(BIN)/pytest tests/stress --capture=no --verbose
-
-comma := ,
-CORE_BUILD = $(BUILD)/core$(subst $(comma),-,$(SANITIZE:%=-%))
-test-native: $(VENV)/.group-build
-	$(BIN)/cmake -S . -B $(CORE_BUILD) -G Ninja --log-level=WARNING -DWB_SANITIZE=$(SANITIZE)
-	$(BIN)/cmake --build $(CORE_BUILD)
-	$(CORE_BUILD)/core_tests
 
 lint: $(VENV)/.installed $(VENV)/.group-lint
 	$(BIN)/ruff check

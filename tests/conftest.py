@@ -1,6 +1,7 @@
 import gc
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -15,7 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 """
 
 
-NEED_FRAMEWORKS = {"exports", "pytorch_and_jax.ipynb", "onnx_runtime.ipynb"}
+NEED_FRAMEWORKS = {"exports", "gpu", "pytorch_and_jax.ipynb", "onnx_runtime.ipynb"}
 SHARE_NOTHING = {"test_zoo.py", "test_soak.py"}
 
 
@@ -27,6 +28,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("wheel"))
         elif item.path.name not in SHARE_NOTHING:
             item.add_marker(pytest.mark.xdist_group(item.path.name))
+        if item.path.parent.name == "gpu":
+            item.add_marker(pytest.mark.gpu)
         if NEED_FRAMEWORKS & set(item.path.parts[-2:]):
             item.add_marker(pytest.mark.heavy)
 
@@ -36,6 +39,7 @@ def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # An older ipykernel would print.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # Its threads spin in each new process.
         yield
 
 
@@ -104,28 +108,20 @@ def use_stored():
     return run
 
 
-def install(folder, requirement, **variables):
-    """The Python of a new environment that has only that."""
-    python = folder / "venv/bin/python"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
-    subprocess.run([*pip, requirement], check=True, cwd=folder, env=os.environ | variables)
-    return python
-
-
 @pytest.fixture(scope="session")
 def from_wheel(tmp_path_factory, pytestconfig):
-    folder = tmp_path_factory.mktemp("wheel")
-    build = [sys.executable, "-m", "build", "--outdir", folder, pytestconfig.rootpath]
-    subprocess.run(build, check=True, cwd=folder)  # It makes the wheel from an sdist.
-    return install(folder, *folder.glob("*.whl"))
-
-
-@pytest.fixture(scope="session")
-def from_git(tmp_path_factory, pytestconfig):
-    """Not optimized, which takes a third of the time. The wheel is."""
-    url = f"git+{pytestconfig.rootpath.as_uri()}"
-    return install(tmp_path_factory.mktemp("git"), url, SKBUILD_CMAKE_BUILD_TYPE="None")
+    """The Python of an environment with only a wheel, built from an sdist of what git tracks."""
+    folder, root = tmp_path_factory.mktemp("wheel"), pytestconfig.rootpath
+    tracked = subprocess.check_output(["git", "ls-files"], cwd=root, text=True).splitlines()
+    for name in (name for name in tracked if (root / name).exists()):
+        (folder / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(root / name, folder / "clone" / name)
+    python = folder / "venv/bin/python"
+    for command in (["build", "--outdir", ".", "clone"], ["venv", "--without-pip", "venv"]):
+        subprocess.run([sys.executable, "-m", *command], check=True, cwd=folder)
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
+    subprocess.run([*pip, *folder.glob("*.whl")], check=True, cwd=folder)
+    return python
 
 
 class Kernel:

@@ -68,9 +68,8 @@ def test_importing_loads_nothing_heavy_but_numpy(python):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("origin", ["from_wheel", "from_git"])
-def test_an_installed_copy_runs_the_readme(request, tmp_path, origin):
-    python = request.getfixturevalue(origin)
+def test_an_installed_wheel_runs_the_readme(from_wheel, tmp_path):
+    python = from_wheel
     for page in ("README.md", "docs/cpp.md"):
         subprocess.run([python, "-c", examples(ROOT / page)], check=True, cwd=tmp_path)
     copy = "from workbench.frontends.lab import *; copy_notebooks(Path())"

@@ -21,6 +21,7 @@ def runs(op):
 
 def test_the_kernel_added_or_changed_last_runs_unless_the_first_has_changed(bench):
     op = gain(bench)
+    op.revision
     two = op.kernel("two")(lambda x: 2 * x)
     op.kernel("three")(lambda x: 3 * x)
     assert two(1) == 2 and op.backends == ["python", "two", "three"]

@@ -1,4 +1,4 @@
-"""Verdict out whether the op takes a case at all."""
+"""Finding out whether the op takes a case at all."""
 
 import time
 from dataclasses import replace

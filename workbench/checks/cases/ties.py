@@ -1,4 +1,4 @@
-"""Verdict out by trial which of an example's dimensions must change together."""
+"""Finding out by trial which of an example's dimensions must change together."""
 
 import itertools
 import math

@@ -17,18 +17,17 @@ except ModuleNotFoundError as _error:
 
 from workbench import errors as _errors
 from workbench.errors import (
-    BuildError,
-    CallError,
-    ContractError,
-    DefinitionError,
-    InUseError,
-    LoadError,
-    StaleError,
-    UnsupportedError,
-    WorkbenchError,
+    BuildError as BuildError,
+    CallError as CallError,
+    ContractError as ContractError,
+    DefinitionError as DefinitionError,
+    InUseError as InUseError,
+    LoadError as LoadError,
+    StaleError as StaleError,
+    UnsupportedError as UnsupportedError,
+    WorkbenchError as WorkbenchError,
 )
-from workbench.frontends import ipython as _ipython
-from workbench.frontends import wiring as _wiring
+from workbench.frontends import ipython as _ipython, wiring as _wiring
 
 # Each is imported on first use, so that importing the package costs little more than NumPy does.
 _MODULES = {
@@ -53,84 +52,57 @@ _MODULES = {
     "trace": "graphs.graph",
 }
 
-__all__ = [
-    "Bridge",
-    "BuildError",
-    "CallError",
-    "Changes",
-    "ContractError",
-    "DefinitionError",
-    "Graph",
-    "Holder",
-    "InUseError",
-    "LoadError",
-    "Op",
-    "Registry",
-    "Report",
-    "Revision",
-    "Source",
-    "Spec",
-    "StaleError",
-    "UnsupportedError",
-    "Workbench",
-    "WorkbenchError",
-    "bridge",
-    "build_kernel",
-    "check",
-    "dashboard",
-    "holders",
-    "load",
-    "on_reset",
-    "onnx_session",
-    "op",
-    "playground",
-    "registry",
-    "reload",
-    "reset",
-    "timeit",
-    "to_jax",
-    "to_onnx",
-    "to_torch",
-    "trace",
-    "watch",
-]
+_OF_CURRENT = ("registry", "holders", "bridge")
 
 if _typing.TYPE_CHECKING:
-    from workbench.checks.report import Report
-    from workbench.checks.running import check
-    from workbench.checks.timing import timeit
-    from workbench.exports import onnx_session, to_jax, to_onnx, to_torch
-    from workbench.graphs.graph import Graph, trace
-    from workbench.kernels.cpp import build_kernel
-    from workbench.live.bridge import Bridge
-    from workbench.live.holder import Holder
-    from workbench.live.op import Op
-    from workbench.live.registry import Registry
-    from workbench.live.revision import Revision
-    from workbench.live.shortcuts import dashboard, load, on_reset, op, reload, reset, watch
-    from workbench.live.source import Source
-    from workbench.live.workbench import Workbench
-    from workbench.runtime.claims import Changes
-    from workbench.schema.spec import Spec
-    from workbench.views.playground import playground
+    from workbench.checks.report import Report as Report
+    from workbench.checks.running import check as check
+    from workbench.checks.timing import timeit as timeit
+    from workbench.exports import (
+        onnx_session as onnx_session,
+        to_jax as to_jax,
+        to_onnx as to_onnx,
+        to_torch as to_torch,
+    )
+    from workbench.graphs.graph import Graph as Graph, trace as trace
+    from workbench.kernels.cpp import build_kernel as build_kernel
+    from workbench.live.bridge import Bridge as Bridge
+    from workbench.live.holder import Holder as Holder
+    from workbench.live.op import Op as Op
+    from workbench.live.registry import Registry as Registry
+    from workbench.live.revision import Revision as Revision
+    from workbench.live.shortcuts import (
+        dashboard as dashboard,
+        load as load,
+        on_reset as on_reset,
+        op as op,
+        reload as reload,
+        reset as reset,
+        watch as watch,
+    )
+    from workbench.live.source import Source as Source
+    from workbench.live.workbench import Workbench as Workbench
+    from workbench.runtime.claims import Changes as Changes
+    from workbench.schema.spec import Spec as Spec
+    from workbench.views.playground import playground as playground
 
     registry: Registry
     holders: _typing.Mapping[str, Holder]
     bridge: Bridge
 else:
+    __all__ = sorted([*_MODULES, *_OF_CURRENT, *(n for n in globals() if n.endswith("Error"))])
+
+    def __dir__() -> list[str]:
+        return list(__all__)
 
     def __getattr__(name: str) -> object:
-        if name in ("registry", "holders", "bridge"):
+        if name in _OF_CURRENT:
             return getattr(_importlib.import_module("workbench.live.workbench").current(), name)
         if name in _MODULES:
             module = _importlib.import_module(f"workbench.{_MODULES[name]}")
             return globals().setdefault(name, getattr(module, name))
         hint = "" if name.startswith("_") else _errors.suggest(name, __all__)
         raise AttributeError(f"workbench has no attribute {name!r}.{hint}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
 
 
 def load_ipython_extension(shell: object) -> None:

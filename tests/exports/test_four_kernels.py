@@ -129,4 +129,4 @@ def test_a_torch_kernel_shares_memory_and_may_write_only_where_declared(bench):
     pure.kernel("torch", arrays="torch")(lambda x: x.add_(1) + 0)
     with pytest.raises(ValueError, match="wrote to a read-only input"):
         pure(x)
-    assert wb.check(pure, X).failed[0] == "mutation"
+    assert "mutation" in wb.check(pure, X).failed

@@ -211,7 +211,7 @@ def test_in_place_ops(torch, bench, way):
 def test_a_backward_runs_on_the_revision_of_its_forward(torch, gain, way):
     layer, x = wb.to_torch(gain(2)), torch.ones(2, requires_grad=True)
     y = way(lambda x: layer(x).sum())(x)
-    first = weakref.ref(layer._instance().program)
+    first = weakref.ref(layer._callee._instance().program)
     for factor in range(3, 30):
         gain(factor)(np.ones(1))
     gc.collect()

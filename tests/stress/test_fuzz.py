@@ -11,8 +11,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from hypothesis.extra import numpy as arrays
 
 import workbench as wb

@@ -92,10 +92,7 @@ def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
         signature = inspect.Signature([inspect.Parameter(each, either) for each in ins])
     except ValueError as error:
         raise DefinitionError(f"[{name}] its inputs cannot be named so: {error}.") from None
-    inputs = tuple(
-        Input(name=each, passing=either, default=EMPTY, arity=Arity.ONE, mutated=False)
-        for each in ins
-    )
+    inputs = tuple(Input(each, either, EMPTY, Arity.ONE, mutated=False) for each in ins)
     ports = tuple(Port(each, Arity.ONE, False) for each in outs)
     schema = Schema(name, signature, inputs, ports, tuple if len(outs) > 1 else None)
     kernel = getattr(module, function, None) or _function
@@ -143,9 +140,6 @@ class _Instance(Instance):
     ) -> Any:
         _, _, ins, outs, saved = self.program.definition.parts["oneflow"]
         by_name = {name: port[0] for name, port in zip(ins + outs, inputs + outputs, strict=True)}
-        values = self.call(
-            "backward",
-            [*(by_name[name] for name in saved), *(port[0] for port in gradients)],
-            len(ins),
-        )
+        given = [*(by_name[name] for name in saved), *(port[0] for port in gradients)]
+        values = self.call("backward", given, len(ins))
         return values[0] if len(ins) == 1 else values

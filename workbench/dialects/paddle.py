@@ -78,10 +78,8 @@ def register_op(
         op = name or getattr(function, "__name__", "")
         if not (callable(function) and callable(infer_meta) and op):
             raise DefinitionError("register_op needs a named function, and a callable infer_meta.")
-        ins, outs = (
-            read_names(op, "input_names", input_names),
-            read_names(op, "output_names", output_names),
-        )
+        ins = read_names(op, "input_names", input_names)
+        outs = read_names(op, "output_names", output_names)
         for source, target in (inplace_map or {}).items():
             if source not in ins or target not in outs:
                 raise errors.InvalidError(
@@ -104,25 +102,11 @@ def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
     ):
         raise DefinitionError(f"[{name}] needs a named parameter for each input, and no * or **.")
     # The parameters that are most likely to get the arrays. The others are the attributes.
-    usual = sorted(declared, key=lambda p: (p not in ins, declared[p].default is not EMPTY))[
-        : len(ins)
-    ]
+    likely = sorted(declared, key=lambda p: (p not in ins, declared[p].default is not EMPTY))
+    others = [p for p in declared.values() if p.name not in likely[: len(ins)]]
     parameters: list[Input | Attribute] = [
-        *(
-            Input(
-                name=each,
-                passing=_P.POSITIONAL_ONLY,
-                default=EMPTY,
-                arity=Arity.ONE,
-                mutated=each in dict(inplace),
-            )
-            for each in ins
-        ),
-        *(
-            Attribute(p.name, _P.KEYWORD_ONLY, p.default, ANY)
-            for p in declared.values()
-            if p.name not in usual
-        ),
+        *(Input(each, _P.POSITIONAL_ONLY, EMPTY, Arity.ONE, each in dict(inplace)) for each in ins),
+        *(Attribute(p.name, _P.KEYWORD_ONLY, p.default, ANY) for p in others),
     ]
     ports = tuple(Port(each, Arity.ONE, False) for each in outs)
     schema = _Schema(name, signature, tuple(parameters), ports, tuple if len(outs) > 1 else None)

@@ -9,9 +9,9 @@ import numpy as np
 from workbench.code.digests import digest
 from workbench.errors import CallError, UnsupportedError
 from workbench.runtime.instance import Adapt, Instance
-from workbench.schema.arrays import copied
+from workbench.schema.arrays import copied, map_nested
 from workbench.schema.dtypes import Array
-from workbench.schema.schema import Ports
+from workbench.schema.schema import Ports, flat
 from workbench.schema.spec import Spec
 
 
@@ -40,11 +40,9 @@ class Call:
             return tuple(arrays), self.kwargs
 
         def fill(value: Any) -> Any:
-            if type(value) is Slot:
-                return arrays[value.index]
-            return type(value)(map(fill, value)) if type(value) in (list, tuple) else value
+            return arrays[value.index] if type(value) is Slot else value
 
-        return fill(self.args), {name: fill(value) for name, value in self.kwargs.items()}
+        return map_nested(fill, self.args), map_nested(fill, self.kwargs)
 
     def kept(self) -> "Call":
         """With its own copies of constant arrays and containers, which the caller may reuse."""
@@ -69,12 +67,8 @@ class Call:
         stand_ins = [np.zeros((), dtype) for dtype in dtypes]
         inputs, attributes = instance.program.binder.bind(*self.on(stand_ins))
         slots = {id(array): Slot(index) for index, array in enumerate(stand_ins)}
-        return Places(
-            instance,
-            [[slots.get(id(a), a) for a in port] for port in inputs],
-            attributes,
-            stand_ins,
-        )
+        ports = [[slots.get(id(a), a) for a in port] for port in inputs]
+        return Places(instance, ports, attributes, stand_ins)
 
     def gradients(
         self,
@@ -87,11 +81,7 @@ class Call:
         program = instance.program
         inputs, attributes = program.binder.bind(*self.on(arrays))
         found = program.native.backward(instance, inputs, attributes, outputs, upstream)
-        by_input = {
-            id(x): g
-            for xs, gs in zip(inputs, found, strict=True)
-            for x, g in zip(xs, gs, strict=True)
-        }
+        by_input = dict(zip(map(id, flat(inputs)), flat(found), strict=True))
         return [by_input.get(id(array)) for array in arrays]
 
 
@@ -104,9 +94,8 @@ class Places(NamedTuple):
     stand_ins: list[Array]
 
     def mutated(self) -> list[int]:
-        declared = self.instance.program.definition.schema.inputs
-        ports = (port for p, port in zip(declared, self.inputs, strict=True) if p.mutated)
-        return [each.index for port in ports for each in port if isinstance(each, Slot)]
+        written = flat(self.instance.schema.mutated(self.inputs))
+        return [each.index for each in written if isinstance(each, Slot)]
 
     def require_inputs(self, wanted: Iterable[bool]) -> None:
         """The arrays whose gradients are wanted have to be inputs, each by itself."""

@@ -60,11 +60,8 @@ class Exported:
 
 def outline(definition: Definition, program: Program | None = None) -> str:
     """A digest of the schema and the infer rule, or nothing if the rule cannot be told apart."""
-    schema, rule, form = (
-        definition.schema,
-        definition.rules.get("infer"),
-        definition.forms.get("infer"),
-    )
+    schema = definition.schema
+    rule, form = definition.rules.get("infer"), definition.forms.get("infer")
     if rule is None and (definition.parts or (form and (not program or program.infer_reads_state))):
         return ""
     function = rule.value.code if rule else definition.code.infer if form else None

@@ -91,7 +91,7 @@ class JaxFunction(Exported):
             return None if value is None else Slot(len(given) - 1)
 
         args, kwargs = schema.map_inputs(take, args, kwargs)
-        call = Call(self._static(args), self._static(kwargs)).kept()
+        call = Call(*arrays.map_nested(self._static, (args, kwargs))).kept()
         site = _Site(self, self._outline(instance.program), call.key(), call)
         return schema.nest_outputs(_jitted(site, *self._as_arrays(given)))
 
@@ -101,10 +101,6 @@ class JaxFunction(Exported):
                 f"[{self.__name__}] an attribute cannot be a traced value. Make it an input, or a "
                 "static argument of the jitted function."
             )
-        if type(value) in (list, tuple):
-            return type(value)(map(self._static, value))
-        if type(value) is dict:
-            return {name: self._static(item) for name, item in value.items()}
         return np.asarray(value) if isinstance(value, jax.Array) else value
 
     def _as_arrays(self, given: list[Any]) -> list[Any]:
@@ -150,7 +146,7 @@ class _Site:
         def run(given: list[Array]) -> list[Any]:
             args, kwargs = self.call.on(given)
             result, ran = function._callee._call_with_instance(*args, **kwargs)
-            ports = ran.program.definition.schema.split_outputs(result, "it gave", StaleError)
+            ports = ran.program.definition.schema.ports_of(result)
             if not function._ran or function._ran[-1] is not ran:
                 function._ran.append(ran)
             outputs = [output for port in ports for output in port]
@@ -190,14 +186,8 @@ class _Site:
             ]
 
         results = [jax.ShapeDtypeStruct(inputs[i].shape, inputs[i].dtype) for i in wanted]
-        found = dict(
-            zip(
-                wanted,
-                _final(name, _callback, run, results, [token, *inputs, *flat, *floats]),
-                strict=True,
-            )
-        )
-        return [found.get(index) for index in range(len(inputs))]
+        found = iter(_final(name, _callback, run, results, [token, *inputs, *flat, *floats]))
+        return [next(found) if is_inexact(x.dtype) else None for x in inputs]
 
 
 def _conjugate(array: Any) -> Any:
@@ -265,10 +255,9 @@ def _forward(site: _Site, *inputs: Any) -> Any:
 
 def _backward(site: _Site, kept: Any, upstream: Any) -> Any:
     inputs, outputs, token = kept
-    found = (
-        [None] * len(inputs) if token is None else site.backward(inputs, outputs, token, upstream)
-    )
-    return tuple(found)
+    if token is None:
+        return (None,) * len(inputs)
+    return tuple(site.backward(inputs, outputs, token, upstream))
 
 
 _differentiable = jax.custom_vjp(_plain, nondiff_argnums=(0,))

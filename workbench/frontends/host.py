@@ -135,7 +135,7 @@ class _Host:
         borrowed, attributes = _read(program, call, abi.borrow)
         inputs = [[array.copy() for array in port] for port in borrowed]
         args, kwargs = schema.arguments(inputs, attributes)
-        ports = schema.split_outputs(holder(*args, **kwargs), "it gave", errors.ContractError)
+        ports = schema.ports_of(holder(*args, **kwargs))
         for declared, theirs, mine in zip(schema.inputs, borrowed, inputs, strict=True):
             for original, copy in zip(theirs, mine, strict=True) if declared.mutated else ():
                 original[...] = copy

@@ -78,11 +78,8 @@ class GraphPullback:
             binding = self._plan.bindings[index]
             if pullback is None:
                 mutates = binding.program.definition.schema.mutates
-                remedy = (
-                    "It mutates, so it cannot have one."
-                    if mutates
-                    else "Attach one with @op.backward."
-                )
+                attach = "Attach one with @op.backward."
+                remedy = "It mutates, so it cannot have one." if mutates else attach
                 raise UnsupportedError(
                     f"[{binding.program.name}] has no backward, and the graph's gradient passes "
                     f"through it. {remedy} It is {self._plan.trace.nodes[index]}"
@@ -134,11 +131,8 @@ class GraphPullback:
             spec = self._inputs[place.number]
             if not is_inexact(spec.dtype):
                 return None
-            return (
-                gradients[place.number]
-                if place.number in gradients
-                else np.zeros(spec.shape, spec.dtype)
-            )
+            found = gradients.get(place.number)
+            return np.zeros(spec.shape, spec.dtype) if found is None else found
 
         nested = tuple(map_leaves(of_input, part) for part in self._layout)
         return nested[0] if len(nested) == 1 else nested

@@ -126,10 +126,8 @@ class Graph(Shown, text.Suggesting):
             if plan.trace.reads_specs:
                 specs = [Spec(array.shape, array.dtype) for array in inputs]
             observer = Tape(plan, inputs) if tape else None
-            if (
-                specs == plan.trace.specs
-                and (results := plan.execute(inputs, observer)) is not None
-            ):
+            results = plan.execute(inputs, observer) if specs == plan.trace.specs else None
+            if results is not None:
                 return plan, observer, results
             with self._lock:
                 plan = self._renew([Spec(array.shape, array.dtype) for array in inputs])
@@ -203,11 +201,7 @@ class Graph(Shown, text.Suggesting):
 
     def _card(self) -> Card:
         plan = self._plan
-        return (
-            Card("graph", self._name, status=["closed"])
-            if plan is None
-            else drawn(self._name, plan)
-        )
+        return drawn(self._name, plan) if plan else Card("graph", self._name, status=["closed"])
 
     def __repr__(self) -> str:
         plan = self._plan

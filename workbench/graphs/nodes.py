@@ -18,7 +18,7 @@ from workbench.live.holder import Holder
 from workbench.runtime.program import Program
 from workbench.schema import arrays
 from workbench.schema.dtypes import Array
-from workbench.schema.schema import Arity, Ports, Schema
+from workbench.schema.schema import Arity, Ports, Schema, flat
 from workbench.schema.spec import Spec
 
 
@@ -32,6 +32,10 @@ class Binding:
     inputs: Ports[Any]
     attributes: tuple[Any, ...]
     outputs: Ports[Any]
+
+    @property
+    def mutated(self) -> list[Any]:
+        return flat(self.program.definition.schema.mutated(self.inputs))
 
 
 class Node:
@@ -49,9 +53,8 @@ class Node:
     def __str__(self) -> str:
         file = "its cell" if listing.is_cell(self._filename) else os.path.basename(self._filename)
         place = f"called at line {self._number} of {file}"
-        return f"node {self.index} ({self.holder._lineage.name}), {place}: {self._line}".rstrip(
-            ": "
-        )
+        name = self.holder._lineage.name
+        return f"node {self.index} ({name}), {place}: {self._line}".rstrip(": ")
 
     def blame(self, error: BaseException) -> None:
         error.add_note(f"in {self}")

@@ -48,15 +48,7 @@ class Plan:
         self.specs = [value._spec if isinstance(value, Traced) else None for value in given + made]
         self.results = [numbers[id(leaf)] for leaf in leaves]
         self.result = map_leaves(lambda leaf: Place(numbers[id(leaf)]), trace.result)
-        self.mutated = {
-            value
-            for binding in self.bindings
-            for declared, port in zip(
-                binding.program.definition.schema.inputs, binding.inputs, strict=True
-            )
-            for value in port
-            if declared.mutated
-        }
+        self.mutated = {value for binding in self.bindings for value in binding.mutated}
         self._all_made = not self.mutated and min(self.results, default=0) >= len(given)
         self.native = _native.Plan(self.bindings, len(given), self.results)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench import _native
 from workbench.code import origins
-from workbench.errors import CallError, ContractError, StaleError
+from workbench.errors import CallError, StaleError
 from workbench.graphs.nodes import Binding, Node
 from workbench.graphs.scratch import Scratch, root_of
 from workbench.graphs.values import Traced, map_leaves
@@ -80,10 +80,8 @@ class Trace:
         try:
             holder, backend = self._holder_for(callee)
             node = Node(len(self.nodes), callee, holder, backend, _caller())
-            node.args, node.kwargs = (
-                tuple(map(self._keep, args)),
-                {k: self._keep(v) for k, v in kwargs.items()},
-            )
+            # Copied, since the function may go on to change a list among them.
+            node.args, node.kwargs = arrays.map_nested(self._own, (args, kwargs))
             with node.blaming():
                 binding = node.bind(self)
                 self._check_constants(value for port in binding.inputs for value in port)
@@ -99,14 +97,6 @@ class Trace:
         schema = binding.program.definition.schema
         self.reads_specs |= any(port.arity is Arity.DYNAMIC for port in schema.outputs)
         return schema.nest_outputs(binding.outputs)
-
-    def _keep(self, value: Any) -> Any:
-        """The argument, safe from later changes to the list that it may be."""
-        return (
-            type(value)(map(self._keep, value))
-            if type(value) in (list, tuple)
-            else self._own(value)
-        )
 
     def _holder_for(self, callee: Handle) -> tuple[Holder, str | None]:
         if isinstance(callee, Holder):
@@ -137,15 +127,7 @@ class Trace:
         self._substitute(lambda value: held.get(id(value), value))
 
     def _mutated_roots(self) -> list[Array]:
-        roots = [
-            root_of(value)
-            for binding in self.bindings
-            for declared, port in zip(
-                binding.program.definition.schema.inputs, binding.inputs, strict=True
-            )
-            for value in port
-            if declared.mutated and isinstance(value, np.ndarray)
-        ]
+        roots = [root_of(v) for b in self.bindings for v in b.mutated if isinstance(v, np.ndarray)]
         return [root for root in roots if root.flags.owndata]
 
     def _check_constants(self, operands: Iterable[Any]) -> None:
@@ -166,28 +148,19 @@ class Trace:
             values |= zip(map(id, scratch.values), scratch.fresh(), strict=True)
 
         def now(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(map(now, value))
             return values.get(id(value)) if isinstance(value, Traced) else value
 
         for node, binding in zip(self.nodes, self.bindings, strict=True):
-            result = node.callee(*now(node.args), **{k: now(v) for k, v in node.kwargs.items()})
-            ports = binding.program.definition.schema.split_outputs(
-                result, "it gave", ContractError
-            )
+            args, kwargs = arrays.map_nested(now, (node.args, node.kwargs))
+            ports = binding.program.definition.schema.ports_of(node.callee(*args, **kwargs))
             for old, new in zip(binding.outputs, ports, strict=True):
                 values |= zip(map(id, old), new, strict=False)
         return map_leaves(now, self.result)
 
     def _substitute(self, function: Callable[[Any], Any]) -> None:
-        def within(value: Any) -> Any:
-            return (
-                type(value)(map(within, value)) if type(value) in (list, tuple) else function(value)
-            )
-
         for node, binding in zip(self.nodes, self.bindings, strict=True):
-            node.args, binding.inputs = within(node.args), within(binding.inputs)
-            node.kwargs = {name: within(value) for name, value in node.kwargs.items()}
+            node.args, node.kwargs = arrays.map_nested(function, (node.args, node.kwargs))
+            binding.inputs = arrays.map_nested(function, binding.inputs)
         self.result = map_leaves(function, self.result)
 
 

@@ -211,13 +211,10 @@ class _Call:
                 self._array(parameter, port.label(i), spec, next(addresses))
                 for i, spec in enumerate(values)
             ]
-            written += (
-                slots.sequence(each)
-                if port.arity is Arity.DYNAMIC
-                else each[0]
-                if each
-                else slots.absent()
-            )
+            if port.arity is Arity.DYNAMIC:
+                written += slots.sequence(each)
+            else:
+                written += each[0] if each else slots.absent()
         return written
 
     def _array(self, parameter: Parameter, label: str, spec: Spec, address: Slot) -> list[Slot]:
@@ -226,10 +223,8 @@ class _Call:
         if dtype not in _WIDENED or parameter.element not in self._template:
             return slots.array(spec, address)
         self.types[parameter.element] = "float32"
-        wide, size = (
-            Slot(SlotKind.WORKSPACE, len(self.workspaces)),
-            slots.scalars(math.prod(spec.shape)),
-        )
+        wide = Slot(SlotKind.WORKSPACE, len(self.workspaces))
+        size = slots.scalars(math.prod(spec.shape))
         self.workspaces.append(4 * math.prod(spec.shape))
         if address.kind is SlotKind.INPUT:
             self.before.append(Launch(_conversions(), f"from_{dtype}", 1, [address, wide, *size]))

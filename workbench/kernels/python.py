@@ -20,12 +20,8 @@ class FirstKernel(Kernel):
     name = "python"
 
     def bind(self, instance: Any) -> Any:
-        definition = instance.program.definition
-        return (
-            instance.object.execute
-            if definition.is_class
-            else instance.program.runnable(definition.code)
-        )
+        program, state = instance.program, instance.object
+        return program.runnable(program.definition.code) if state is None else state.execute
 
 
 @dataclass

@@ -56,11 +56,8 @@ def attribute(value: Any) -> list[Slot]:
     if isinstance(value, list | tuple):
         return sequence(map(attribute, value))
     if isinstance(value, np.ndarray):
-        return (
-            scalars(_Tag.INLINE_ARRAY)
-            + _layout(Spec(value.shape, value.dtype))
-            + _bytes(value.tobytes())
-        )
+        layout = _layout(Spec(value.shape, value.dtype))
+        return scalars(_Tag.INLINE_ARRAY) + layout + _bytes(value.tobytes())
     raise TypeError
 
 

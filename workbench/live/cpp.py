@@ -86,8 +86,7 @@ def _built(op: "Op", cpp: texts.CppText) -> CppKernel:
             f"[{op.name}] has no infer rule, which a C++ kernel needs because its outputs are "
             "allocated before it runs. Attach one with @op.infer first."
         )
-    earlier = lineage.current.fingerprint if lineage.current else None
-    trial, built = Program(Fingerprint.of(definition, earlier), lineage.last_number + 1), False
+    trial, built = lineage.program_for(Fingerprint.of(definition, lineage.fingerprint)), False
     for example in catalog.examples(lineage):
         # It may be from an older signature, or the kernel may be for other dtypes.
         with contextlib.suppress(CallError):

@@ -27,11 +27,8 @@ class Diff(Shown):
         texts = [p.listing().splitlines() for p in (old, new)]
         labels = [f"{p.name}, revision {p.number}" for p in (old, new)]
         self._lines += difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm="")
-        self._remark = (
-            f"revision {old.number} to {new.number}"
-            if self._lines
-            else f"{labels[0]} and revision {new.number} have the same source text"
-        )
+        same = f"{labels[0]} and revision {new.number} have the same source text"
+        self._remark = f"revision {old.number} to {new.number}" if self._lines else same
         for number, kept in enumerate(lineage.examples, 1):
             call = f"example {number}: {new.name}{kept.example}"
             for remark, backends in _pairs(old, new).items():
@@ -78,7 +75,7 @@ def _run(
             result = Revision(lineage, program, backend)(*args, **kwargs)
     except Exception as error:
         return error
-    outputs = schema.split_outputs(result, "it gave", ValueError)
+    outputs = schema.ports_of(result)
     return labelled(schema.outputs, outputs) | labelled(schema.inputs, schema.mutated(inputs))
 
 
@@ -86,9 +83,8 @@ def _compare(old: dict[str, Array] | Exception, new: dict[str, Array] | Exceptio
     if isinstance(old, Exception) or isinstance(new, Exception):
         return [f"before: {_outcome(old)}", f"after:  {_outcome(new)}"]
     names = dict.fromkeys([*old, *new])
-    return [f"{name}: {_movement(old.get(name), new.get(name))}" for name in names] or [
-        "no outputs"
-    ]
+    movements = [f"{name}: {_movement(old.get(name), new.get(name))}" for name in names]
+    return movements or ["no outputs"]
 
 
 def _outcome(result: dict[str, Array] | Exception) -> str:

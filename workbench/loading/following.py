@@ -151,9 +151,8 @@ class Follower:
         self._catch_up_sources()
         changes, failed = self.refresh_files()
         for name in failed:
-            self._tell(
-                self._files[name], [name], f"{self._files[name].error}\nThe last good kernel stays."
-            )
+            files = self._files[name]
+            self._tell(files, [name], f"{files.error}\nThe last good kernel stays.")
         if changes:
             self._changes = combine(self._changes or Changes(), changes)
         if changes or failed:
@@ -174,14 +173,9 @@ class Follower:
                 unmoved = [a for a in attempts if a.source.seen.agrees_with(disk)]
                 changes, _ = loader.conclude(attempts)
                 for attempt in attempts:
-                    if attempt.error and attempt not in unmoved:
-                        self._tell(attempt.source, attempt.source.claims, str(attempt.error))
-                    elif not attempt.error and attempt.update.load.warnings:
-                        self._tell(
-                            attempt.source,
-                            attempt.source.claims,
-                            "\n".join(attempt.update.load.warnings),
-                        )
+                    message = str(attempt.error or "\n".join(attempt.update.load.warnings))
+                    if message and not (attempt.error and attempt in unmoved):
+                        self._tell(attempt.source, attempt.source.claims, message)
                 if changes or any(before[a] and not a.error for a in attempts):
                     self._changes = combine(self._changes or Changes(), changes)
             return self.rewatch()

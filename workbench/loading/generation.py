@@ -85,11 +85,8 @@ class Generation:
             return unit
         with self._lock:
             above = os.path.dirname(location)
-            if (
-                location not in self.units
-                and above != location
-                and discovery.is_package(above, self.disk)
-            ):
+            is_new = location not in self.units and above != location
+            if is_new and discovery.is_package(above, self.disk):
                 self.unit(discovery.folder_target(above, self.disk), roots)
             unit = self.units.get(location)
             return unit if unit and not unit.failed else self._run(Unit(target, roots, self._table))
@@ -170,12 +167,10 @@ class Generation:
     def retire_changed_texts(self, disk: Disk) -> None:
         """After a failed reload, only the texts that are still on disk go by their paths."""
         for unit in self.units.copy().values():
-            if unit.text:
-                (
-                    unit.text.publish
-                    if disk.read(unit.target.path) == unit.data
-                    else unit.text.retire
-                )()
+            if unit.text and disk.read(unit.target.path) == unit.data:
+                unit.text.publish()
+            elif unit.text:
+                unit.text.retire()
 
 
 def _closure(start: set[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:

@@ -143,11 +143,8 @@ class Unit(Opaque):
         """`importlib.import_module`, for the source's own modules as well."""
         absolute = name.lstrip(".")
         level = len(name) - len(absolute)
-        chain = (
-            self._follow(absolute, level)
-            if not level or self._table().location_of(package or "")
-            else []
-        )
+        may_be_ours = not level or self._table().location_of(package or "")
+        chain = self._follow(absolute, level) if may_be_ours else []
         if not chain:
             return importlib.import_module(name, package)
         self.needs.add(chain[-1].target.location)
@@ -190,11 +187,8 @@ class Unit(Opaque):
 
     def _find_top(self, name: str, table: Table) -> Target | None:
         if location := table.location_of(name):
-            return (
-                discovery.folder_target(location, table.disk)
-                if os.path.isdir(location)
-                else Target(location)
-            )
+            is_folder = os.path.isdir(location)
+            return discovery.folder_target(location, table.disk) if is_folder else Target(location)
         if name in sys.builtin_module_names or name == "workbench":
             return None
         for root in dict.fromkeys([*self.roots, *self._beside_link(), *table.added_roots()]):

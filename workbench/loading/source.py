@@ -2,7 +2,6 @@
 
 import threading
 import traceback
-from collections import defaultdict
 from collections.abc import Collection
 
 from workbench.code.origins import display_path
@@ -14,7 +13,6 @@ from workbench.loading.modules import Unit
 from workbench.runtime import files
 from workbench.runtime.catalog import Catalog
 from workbench.runtime.claims import Update
-from workbench.runtime.examples import Example
 from workbench.runtime.files import Load
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.hooks import Hook
@@ -100,11 +98,7 @@ class Attempt:
         before = {u.run for u in self.source.generation.units.copy().values() if not u.failed}
         runs = list(load.runs.values())
         touched = {name for run in before.symmetric_difference(runs) for name in run.names}
-        examples: dict[str, list[Example]] = defaultdict(list)
-        for run in runs:
-            for name, example in run.examples:
-                examples[name].append(example)
-        claims = {}
+        claims, examples = {}, load.examples()
         for run in runs:
             for name in run.definitions:
                 if name in old and name not in touched:

@@ -32,6 +32,10 @@ class Step(NamedTuple):
     fingerprint: Fingerprint | None
     undo: Program | None = None
 
+    @classmethod
+    def to(cls, lineage: Lineage, fingerprint: Fingerprint, *candidates: Program | None) -> "Step":
+        return cls(lineage, lineage.program_for(fingerprint, *candidates), fingerprint)
+
 
 class Catalog:
     def __init__(self) -> None:
@@ -90,9 +94,8 @@ class Catalog:
             if cell is None and earlier and not earlier.lacks(definition):
                 self._commit(lineage, ended=True, fingerprint=self._written.get(name))
             draft = self._draft(lineage, cell)
-            twice = draft.define(
-                definition, self.newest(lineage) if draft.own or draft.base else None
-            )
+            newest = self.newest(lineage) if draft.own or draft.base else None
+            twice = draft.define(definition, newest)
             draft.importing = origins.importing_frame()
             self._drafted(lineage, draft)
         if twice:
@@ -117,9 +120,8 @@ class Catalog:
                 return self.attach(lineage, Use(name))
             program = self._registered(lineage)  # In place, so that a rollback goes on.
             definition = program.definition.attach(Use(name), own=False)
-            program.adopt(
-                replace(program.fingerprint, definition=definition), frozen=program.frozen
-            )
+            fingerprint = replace(program.fingerprint, definition=definition)
+            program.adopt(fingerprint, frozen=program.frozen)
             lineage.touch_dependents()
         self.events.touch()
 
@@ -157,9 +159,7 @@ class Catalog:
     def examples(self, lineage: Lineage) -> list[Example]:
         """The op's examples, with those of a load on this thread in place of the committed ones."""
         if (load := self.load()) and lineage.name in load:
-            return [
-                e for run in load.runs.values() for name, e in run.examples if name == lineage.name
-            ]
+            return load.examples()[lineage.name]
         return [kept.example for kept in lineage.examples]
 
     def renew(self, lineage: Lineage, kernel: Kernel) -> None:
@@ -171,10 +171,7 @@ class Catalog:
                 definition = current.definition.keeping({kernel.label: replace(old, value=kernel)})
             else:
                 definition = current.definition.attach(kernel, own=False)
-            fingerprint = Fingerprint.of(definition, current.fingerprint).following(
-                current.fingerprint
-            )
-            self.swap([Step(lineage, lineage.program_for(fingerprint, current), fingerprint)])
+            self.swap([Step.to(lineage, current.fingerprint.revised(definition), current)])
 
     def _draft(self, lineage: Lineage, cell: Cell | None) -> Draft:
         if lineage.name in self._drafts and self._drafts[lineage.name].cell is not cell:
@@ -287,27 +284,13 @@ class Catalog:
             for name, draft in self._drafts.copy().items():
                 if draft.cell is cell or draft.cell is None:
                     self._commit(self.lineages[name], ended=True, failed=failed, hold=warnings)
-            steps = []
-            for lineage in list(self.lineages.values()):
-                if (
-                    lineage.name not in self._drafts
-                    and lineage.current
-                    and lineage.is_rebound(cell)
-                ):
-                    before = lineage.current.fingerprint
-                    fingerprint = Fingerprint.of(before.definition, before).following(before)
-                    steps.append(
-                        Step(
-                            lineage, lineage.program_for(fingerprint, lineage.current), fingerprint
-                        )
-                    )
-            self.swap(steps)
+            settled = [each for name, each in self.lineages.items() if name not in self._drafts]
+            rebound = [(each, each.current) for each in settled if each.is_rebound(cell)]
+            self.swap([Step.to(each, p.fingerprint.revised(), p) for each, p in rebound if p])
         return warnings
 
     def _resolve(self, lineage: Lineage, warnings: list[str], **how: bool) -> Fingerprint:
-        latest = self._written.get(
-            lineage.name, lineage.current.fingerprint if lineage.current else None
-        )
+        latest = self._written.get(lineage.name, lineage.fingerprint)
         return self._drafts[lineage.name].resolve(latest, warnings, **how)
 
     def _commit(
@@ -396,7 +379,7 @@ class Catalog:
             if not rest:
                 return self.unregister(lineage, force=True)
             fingerprint = Fingerprint.of(current.definition.with_parts(rest), current.fingerprint)
-            self.swap([Step(lineage, lineage.program_for(fingerprint), fingerprint)])
+            self.swap([Step.to(lineage, fingerprint)])
 
     def unregister(self, lineage: Lineage, *, force: bool) -> None:
         if not force and self.native.users(lineage.name):

@@ -89,18 +89,12 @@ def find_conflict(catalog: Catalog, updates: list[Update]) -> tuple[Update, Load
             rivals = [other.new[name] for other in updates if name in other.new]
             if lineage.current:
                 rivals += [claim for owner, claim in lineage.claims.items() if owner not in updated]
-            for rival in rivals:
-                mine = update.new[name]
-                if rival.path != mine.path and not mine.fingerprint.definition.complements(
-                    rival.fingerprint.definition
-                ):
+            mine = update.new[name]
+            for rival in (each for each in rivals if each.path != mine.path):
+                if not mine.fingerprint.definition.complements(rival.fingerprint.definition):
                     return update, files.claimed_twice(name, rival.path, mine.path)
-            whole = _completed(
-                lineage.current.definition if lineage.current else None, name, update
-            )
-            if whole.defect and not any(
-                name in other.asserted for other in updates if other is not update
-            ):
+            whole = _completed(lineage.current, name, update)
+            if whole.defect and not any(name in u.asserted for u in updates if u is not update):
                 error = LoadError(f"{display_path(update.new[name].path)}: {whole.defect}")
                 error.__cause__ = whole.defect
                 return update, error
@@ -137,14 +131,10 @@ class Commit:
                 elif lineage.from_file and lineage.claims.keys() <= owners:
                     self._remove[name] = gone.format(display_path(update.old[name].path))
 
-        moved = {
-            n: s.lineage.current
-            for n, s in self._steps.items()
-            if s.program is not s.lineage.current
-        }
+        moved = [s.lineage for s in self._steps.values() if s.program is not s.lineage.current]
         self.changes = Changes(
-            added=sorted(name for name, before in moved.items() if before is None),
-            changed=sorted(name for name, before in moved.items() if before),
+            added=sorted(each.name for each in moved if each.current is None),
+            changed=sorted(each.name for each in moved if each.current),
             removed=sorted(self._remove),
         )
 
@@ -161,10 +151,11 @@ class Commit:
                     default.close("its op was removed")
 
 
-def _completed(current: Definition | None, name: str, update: Update) -> Definition:
+def _completed(current: Program | None, name: str, update: Update) -> Definition:
     """The source's definition, with the parts that other sources and cells have given the op."""
     before = update.old[name].fingerprint.definition.parts if name in update.old else ()
-    return update.new[name].fingerprint.definition.completed_by(current, without=before)
+    mine = update.new[name].fingerprint.definition
+    return mine.completed_by(current.definition, without=before) if current else mine
 
 
 def _step_without(lineage: Lineage, theirs: set[str], so_far: Step | None) -> Step | None:
@@ -174,18 +165,14 @@ def _step_without(lineage: Lineage, theirs: set[str], so_far: Step | None) -> St
     rest = {kind: part for kind, part in parts.items() if kind not in theirs}
     if current is None or not rest:
         return None
-    fingerprint = Fingerprint.of(
-        replace(current.definition, attached={}).with_parts(rest), current.fingerprint
-    )
-    return Step(lineage, lineage.program_for(fingerprint, current), fingerprint)
+    definition = replace(current.definition, attached={}).with_parts(rest)
+    return Step.to(lineage, Fingerprint.of(definition, current.fingerprint), current)
 
 
 def _step(lineage: Lineage, current: Program | None, update: Update) -> Step | None:
     fingerprint = update.new[lineage.name].fingerprint
-    unchanged = fingerprint.digest in [
-        other.fingerprint.digest for other in lineage.claims.values()
-    ]
-    whole = _completed(current.definition if current else None, lineage.name, update)
+    unchanged = any(c.fingerprint.digest == fingerprint.digest for c in lineage.claims.values())
+    whole = _completed(current, lineage.name, update)
     if whole is not fingerprint.definition:
         fingerprint = Fingerprint.of(whole, fingerprint, current.fingerprint if current else None)
     if unchanged and lineage.name not in update.insist:
@@ -198,18 +185,14 @@ def _step(lineage: Lineage, current: Program | None, update: Update) -> Step | N
         fingerprint = fingerprint.following(current.fingerprint)
     elif current:
         fingerprint = fingerprint.succeeding(current.fingerprint, update.load.warnings)
-    if (
-        current
-        and current.fingerprint.digest == fingerprint.digest
-        and not current.frozen
-        and current.is_tied_to_own_objects(fingerprint)
-    ):
+    same = current and not current.frozen and current.fingerprint.digest == fingerprint.digest
+    if current and same and current.is_tied_to_own_objects(fingerprint):
         current.shown = fingerprint.snapshot  # It goes on with its old modules, which do the same.
         return Step(lineage, current, current.fingerprint)
     preview: Program | None = update.load.previews.get(lineage.name, (None,))[0]
     if preview and preview.number <= lineage.last_number:
         preview = None
-    return Step(lineage, lineage.program_for(fingerprint, current, preview), fingerprint)
+    return Step.to(lineage, fingerprint, current, preview)
 
 
 def _record(catalog: Catalog, update: Update) -> None:

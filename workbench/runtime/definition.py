@@ -109,11 +109,8 @@ class Definition:
 
     def complements(self, other: "Definition") -> bool:
         """Whether the two are different parts of one op, and so not rivals for its name."""
-        return (
-            bool(self.parts)
-            and self.assemble is other.assemble
-            and self.parts.keys().isdisjoint(other.parts)
-        )
+        same_dialect = bool(self.parts) and self.assemble is other.assemble
+        return same_dialect and self.parts.keys().isdisjoint(other.parts)
 
     def with_parts(self, parts: Mapping[str, Any]) -> "Definition":
         """The definition made afresh from those parts, with the same attachments."""
@@ -126,9 +123,8 @@ class Definition:
         if other is None or self.assemble is not other.assemble:
             return self
         taken = {kind: part for kind, part in other.parts.items() if kind not in without}
-        return (
-            self.with_parts({**taken, **self.parts}) if taken.keys() - self.parts.keys() else self
-        )
+        lacking = taken.keys() - self.parts.keys()
+        return self.with_parts({**taken, **self.parts}) if lacking else self
 
 
 def read_definition(

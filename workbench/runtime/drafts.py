@@ -76,14 +76,10 @@ class Draft:
 
         notes: list[str] = []
         inherited = replace(before, definition=self._inherited)
-        result = Fingerprint.of(self.own, latest, before).succeeding(
-            inherited, notes, still_to_come
-        )
-        lost = [
-            label
-            for label, each in self._inherited.attached.items()
-            if not result.definition.has(each.value) and label != Use.label
-        ]
+        written = Fingerprint.of(self.own, latest, before)
+        result = written.succeeding(inherited, notes, still_to_come)
+        had = [each.value for each in self._inherited.attached.values()]
+        lost = [v.label for v in had if not (result.definition.has(v) or isinstance(v, Use))]
         if failed and lost:
             warnings.append(
                 f"[{self.own.name}] its cell or module failed before it gave the new kernel its "
@@ -91,6 +87,6 @@ class Draft:
                 "Mend it and run it again."
             )
             self.own = None
-            return Fingerprint.of(self._inherited, before).following(before)
+            return before.revised(self._inherited)
         warnings += notes if ended else []
         return result

@@ -97,6 +97,12 @@ class Load:
             definition = definition.attach(value, own=True)
         return definition
 
+    def examples(self) -> defaultdict[str, list[Example]]:
+        found = defaultdict(list)
+        for name, example in (pair for run in self.runs.values() for pair in run.examples):
+            found[name].append(example)
+        return found
+
     def _claim(self, definition: Definition, run: FileRun) -> None:
         name = definition.name
         # One file may be reached both directly and through a link.

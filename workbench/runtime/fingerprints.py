@@ -47,6 +47,10 @@ class Fingerprint:
         snapshot.finish()
         return cls(definition, snapshot, digest, first, kernels)
 
+    def revised(self, definition: Definition | None = None) -> "Fingerprint":
+        """That of its definition as things stand now, or of one with other attachments."""
+        return self.of(definition or self.definition, self).following(self)
+
     def following(self, before: "Fingerprint | None", *, redefined: bool = False) -> "Fingerprint":
         """With each attachment dated by what has changed since `before`.
 

@@ -75,6 +75,10 @@ class Lineage:
         self._bound: list[Any] = []
 
     @property
+    def fingerprint(self) -> Fingerprint | None:
+        return program.fingerprint if (program := self.current) else None
+
+    @property
     def rolled_back(self) -> bool:
         return self.current is not None and self.current.frozen
 
@@ -82,12 +86,9 @@ class Lineage:
         self, fingerprint: Fingerprint, *candidates: Program | None, number: int | None = None
     ) -> Program:
         """The first candidate that can run as `fingerprint`, or else a new program."""
-        for program in candidates:
-            if (
-                program
-                and program.fingerprint.digest == fingerprint.digest
-                and not program.is_tied_to_own_objects(fingerprint)
-            ):
+        for program in filter(None, candidates):
+            same = program.fingerprint.digest == fingerprint.digest
+            if same and not program.is_tied_to_own_objects(fingerprint):
                 return program
         return Program(fingerprint, number or self.last_number + 1)
 
@@ -118,10 +119,9 @@ class Lineage:
         if any(map(operator.is_not, snapshot.watched_values(), self._bound)):
             return True
         # Running `K = 3` again changes no object, but it does end a rollback to another K.
-        ends_rollback = cell is not None and self.rolled_back
-        return ends_rollback and bool(
-            cell and cell.assigns & snapshot.watched_globals(cell.namespace)
-        )
+        if cell is None or not self.rolled_back:
+            return False
+        return bool(cell.assigns & snapshot.watched_globals(cell.namespace))
 
     def originals(self) -> list["Lineage"]:
         """Itself, and the ops that its first kernel calls, however indirectly."""

@@ -21,8 +21,7 @@ import cloudpickle
 from workbench.code import origins
 from workbench.code.snapshot import MISSING, FunctionState, Snapshot, contents
 from workbench.errors import LoadError, UnsupportedError
-from workbench.runtime import moved
-from workbench.runtime.attachments import Attachment
+from workbench.runtime.attachments import Attachment, Rule
 from workbench.runtime.definition import read_definition
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.locks import Lock
@@ -80,13 +79,19 @@ def loads(
         else:
             fields = ("kernel", "name", "outputs", "mutates", "signature")
             definition = read_definition(*(record[field] for field in fields))
-        dated = moved.attachments_of(record) if version == 1 else record["attached"]
+        dated = _attached_in_format_1(record) if version == 1 else record["attached"]
         attached = {value.label: Attachment(value, own=True, order=0) for value, _ in dated}
         for value, _ in sorted((pair for pair in dated if pair[1]), key=lambda pair: pair[1]):
             attached[value.label] = Attachment(value, own=True)
         definition = definition.keeping(attached)
         revisions.append((Fingerprint.of(definition), record["number"]))
     return revisions
+
+
+def _attached_in_format_1(record: dict[str, Any]) -> list[tuple[Any, int]]:
+    """The values and their orders. It kept the C++ kernel among the rules."""
+    values = {k: code if k == "cpp" else Rule(k, code) for k, code in record["rules"].items()}
+    return [(value, 0 if k in record.get("outdated", ()) else 1) for k, value in values.items()]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -107,16 +112,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def dump_program(self, program: Program) -> None:
         definition = program.definition
-        self._snapshot = (
-            program.fingerprint if program.frozen else Fingerprint.of(definition)
-        ).snapshot
-        for state in self._snapshot.functions.values():
-            cells = zip(
-                state.function.__closure__ or (), state.code.co_freevars, state.cells, strict=True
-            )
-            self._cells |= {
-                id(c): v for c, name, v in cells if not self._snapshot.is_shared(c, name)
-            }
+        fingerprint = program.fingerprint if program.frozen else Fingerprint.of(definition)
+        self._snapshot = fingerprint.snapshot
+        bindings = self._snapshot.bindings()
+        self._cells |= {id(b.place): b.value for b in bindings if type(b.place) is CellType}
         record = {
             "assemble": definition.assemble,  # First, so that loading imports the dialect first.
             "parts": dict(definition.parts),
@@ -139,14 +138,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CellType:
             inside = self._cells.get(id(value), contents(value))
-            return (
-                load_cell,
-                (),
-                None if inside is MISSING else (inside,),
-                None,
-                None,
-                load_contents,
-            )
+            filling = None if inside is MISSING else (inside,)
+            return load_cell, (), filling, None, None, load_contents
         if type(value) is _Filling:
             return load_attributes, (value.module, value.attributes)
         if isinstance(value, ModuleType) and origins.is_users(vars(value)):
@@ -157,11 +150,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             make, arguments, *rest = self._by_value(value)
             # With its tracking id, loading in this process would overwrite the live class.
             return make, (*arguments[:-2], None, arguments[-1]), *rest
-        if (
-            isinstance(value, FunctionType)
-            and value.__module__ in sys.modules
-            and origins.is_users(vars(sys.modules[value.__module__]))
-        ):
+        home = sys.modules.get(value.__module__) if isinstance(value, FunctionType) else None
+        if home and origins.is_users(vars(home)):
             return self._by_value(value)
         if type(value) in _CACHED and id(value.__wrapped__) in self._snapshot.functions:
             return load_cached, (value.__wrapped__, value.cache_parameters())

@@ -116,13 +116,11 @@ class Program:
         def hollow(value: Any) -> Any:
             if not isinstance(value, Spec) or value.size is None:
                 return value
-            return np.ndarray(
-                value.shape, value.dtype, np.empty(1, value.dtype), 0, (0,) * value.ndim
-            )
+            one = np.empty(1, value.dtype)
+            return np.ndarray(value.shape, value.dtype, one, 0, (0,) * value.ndim)
 
-        inputs, attributes = self.binder.bind(
-            *self.definition.schema.map_inputs(hollow, args, kwargs)
-        )
+        args, kwargs = self.definition.schema.map_inputs(hollow, args, kwargs)
+        inputs, attributes = self.binder.bind(args, kwargs)
         return as_pairs(inputs), attributes
 
     def prepare(
@@ -146,11 +144,8 @@ class Program:
 
     def texts(self) -> list[tuple[str, str]]:
         """Its source text in each language."""
-        kernels = [k for k in self.definition.kernels.values() if k.listing]
-        return [
-            ("python", listing.listing(self.shown)),
-            *((k.language, k.listing) for k in kernels),
-        ]
+        others = [(k.language, k.listing) for k in self.definition.kernels.values() if k.listing]
+        return [("python", listing.listing(self.shown)), *others]
 
     def listing(self) -> str:
         return "\n".join(text for _, text in self.texts())

@@ -60,11 +60,8 @@ class Port:
         return f"{self.name}[{index}]" if self.arity is Arity.DYNAMIC else self.name
 
     def takes(self, count: int) -> bool:
-        return (
-            self.arity is Arity.DYNAMIC
-            or count == 1
-            or (self.arity is Arity.OPTIONAL and not count)
-        )
+        absent = self.arity is Arity.OPTIONAL and count == 0
+        return count == 1 or absent or self.arity is Arity.DYNAMIC
 
     def nest(self, values: Sequence[Any]) -> Any:
         """This port's values as user code sees them: a list, one value, or None."""
@@ -160,20 +157,16 @@ class Schema:
             if not isinstance(p, Input):
                 return value
             is_list = p.arity is Arity.DYNAMIC and p.passing is not inspect.Parameter.VAR_POSITIONAL
-            return (
-                list(map(function, value))
-                if is_list and isinstance(value, list | tuple)
-                else function(value)
-            )
+            if is_list and isinstance(value, list | tuple):
+                return list(map(function, value))
+            return function(value)
 
         positional = [p for p in self.parameters if p.passing < inspect.Parameter.KEYWORD_ONLY]
-        taking = itertools.chain(
-            positional, itertools.repeat(positional[-1] if positional else None)
-        )
+        last = positional[-1] if positional else None
+        taking = itertools.chain(positional, itertools.repeat(last))
         by_name = {p.name: p for p in self.parameters}
-        return tuple(map(apply, taking, args)), {
-            k: apply(by_name.get(k), v) for k, v in kwargs.items()
-        }
+        named = {k: apply(by_name.get(k), v) for k, v in kwargs.items()}
+        return tuple(map(apply, taking, args)), named
 
     def refuse_call(self, positional: int, keywords: tuple[str, ...]) -> NoReturn:
         names = self.signature.parameters
@@ -201,11 +194,8 @@ class Schema:
 
     def convert_inputs(self, values: list[Any]) -> Ports[Array]:
         ports = [self._split_input(*pair) for pair in zip(self.inputs, values, strict=True)]
-        places = [
-            (p, port, i)
-            for p, port in zip(self.inputs, ports, strict=True)
-            for i in range(len(port))
-        ]
+        pairs = zip(self.inputs, ports, strict=True)
+        places = [(p, port, i) for p, port in pairs for i in range(len(port))]
         # Bare numbers go last, because they follow the dtypes of the others.
         places.sort(key=lambda place: arrays.is_number(place[1][place[2]]))
         dtypes: list[np.dtype[Any]] = []
@@ -288,13 +278,13 @@ class Schema:
         )
 
     def _convert_outputs(self, result: Any, who: str, convert: Callable[[Any, str], T]) -> Ports[T]:
-        ports = self.split_outputs(result, f"{who} returned", ContractError)
+        ports = self.ports_of(result, f"{who} returned")
         return [
             [convert(value, output.label(i)) for i, value in enumerate(port)]
             for output, port in zip(self.outputs, ports, strict=True)
         ]
 
-    def split_outputs(self, result: Any, gave: str, error: type[Exception]) -> Ports[Any]:
+    def ports_of(self, result: Any, gave: str = "it gave") -> Ports[Any]:
         """The inverse of `nest_outputs`."""
         names = ", ".join(output.name for output in self.outputs)
         if self.make_tuple and isinstance(result, tuple) and len(result) == len(self.outputs):
@@ -305,7 +295,7 @@ class Schema:
             values = []
         else:
             declared = f"a tuple of {len(self.outputs)} outputs ({names})" if names else "no output"
-            raise error(
+            raise ContractError(
                 f"[{self.name}] declares {declared}, but {gave} {describe(result)}. "
                 "Change one of them so that they agree."
             )
@@ -317,7 +307,7 @@ class Schema:
             elif dynamic == isinstance(value, list | tuple):
                 ports.append(list(value) if dynamic else [value])
             else:
-                raise error(
+                raise ContractError(
                     f"[{self.name}] output {output.name!r} is "
                     f"{'a list of arrays' if dynamic else 'one array'}, but {gave} "
                     f"{describe(value)}. Declare what the op returns with outputs=(...) or a "

@@ -29,18 +29,9 @@ class BridgePanel:
         reload = parts.button(
             "Reload", "wb.reload()", lambda: loading.of(bench.reload, "Reloading…")
         )
-        self.widget = widgets.VBox(
-            [
-                *(
-                    parts.heading("Sources"),
-                    self._sources.widget,
-                    parts.row(reload),
-                    loading.widget,
-                ),
-                *(parts.heading("Reset hooks"), self._hooks, ask.widget, resetting.widget),
-                *(parts.heading("Events"), self._log),
-            ]
-        )
+        sources = parts.heading("Sources"), self._sources.widget, parts.row(reload), loading.widget
+        resets = parts.heading("Reset hooks"), self._hooks, ask.widget, resetting.widget
+        self.widget = widgets.VBox([*sources, *resets, parts.heading("Events"), self._log])
 
     def draw(self) -> None:
         bench = self._bench

@@ -72,10 +72,6 @@ class Dashboard(live.View):
         bench = self._bench
         with self._lock:
             self._holders.draw()
-            ops, holders, sources = (
-                bench._catalog.native.names(),
-                bench.holders,
-                bench._loader.sources,
-            )
-            counts = {"op": len(ops), "holder": len(holders), "source": len(sources)}
+            ops, sources = bench._catalog.native.names(), bench._loader.sources
+            counts = {"op": len(ops), "holder": len(bench.holders), "source": len(sources)}
             parts.show(self._counts, " · ".join(text.count(n, noun) for noun, n in counts.items()))

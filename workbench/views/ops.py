@@ -48,17 +48,9 @@ class OpsPanel:
 
         self._kernel = parts.on_input(widgets.Dropdown(tooltip="op.use(name)"), lambda: act(use))
         self._switch = parts.row(parts.label("A plain call runs"), self._kernel)
-        self._history = widgets.VBox(
-            [
-                parts.heading("Revisions"),
-                parts.row(
-                    parts.label("Compare with revision"),
-                    self._earlier,
-                    button("Roll back", "op.rollback(number)", roll_back),
-                ),
-                self._diff,
-            ]
-        )
+        back = button("Roll back", "op.rollback(number)", roll_back)
+        compare = parts.row(parts.label("Compare with revision"), self._earlier, back)
+        self._history = widgets.VBox([parts.heading("Revisions"), compare, self._diff])
         self._unregister = parts.Confirmation(
             "Unregister",
             "wb.registry.unregister(name)",
@@ -92,12 +84,8 @@ class OpsPanel:
                     options.append((f"{_shortened(name)} · {state}", name))
         parts.offer(self._list, options, self.chosen)
         self.chosen = self._list.value or (self.chosen if self.chosen in names else None)
-        nothing = (
-            "No op matches."
-            if names
-            else "No ops yet. Define one with @wb.op, or wb.watch a folder."
-        )
-        parts.show(self._empty, "" if options else nothing)
+        none_yet = "No ops yet. Define one with @wb.op, or wb.watch a folder."
+        parts.show(self._empty, "" if options else "No op matches." if names else none_yet)
 
     def draw_op(self, op: Op | None) -> None:
         program = op._program() if op else None

@@ -194,11 +194,8 @@ class Family:
     ) -> Array | None:
         like = self.example.arrays[index]
         style = recipe.values if focused else "usual"
-        drawn = (
-            like
-            if recipe.values == "example"
-            else self.domains[index].draw(rng, shape, style, sizes)
-        )
+        own = recipe.values == "example"
+        drawn = like if own else self.domains[index].draw(rng, shape, style, sizes)
         if drawn is None:
             return None
         dtype = like.dtype

@@ -223,18 +223,12 @@ class Integers:
         )
         if self.structure == "permutation":
             return rng.permutation(shape[0]) if room is None or room >= shape[0] - 1 else None
-        most = (
-            self.most
-            if room is None
-            else room
-            if self.structure == "offsets"
-            else min(self.most, room)
-        )
-        least = (
-            min(self.least, max(most, 1))
-            if room is None or self.least >= 0
-            else max(self.least, -room - 1)
-        )
+        most = self.most
+        if room is not None:
+            most = room if self.structure == "offsets" else min(most, room)
+        least = min(self.least, max(most, 1))
+        if room is not None and self.least < 0:
+            least = max(self.least, -room - 1)
         if least > most:
             return None if math.prod(shape) else np.zeros(shape, int)
         if self.limit and style in ("large", "larger"):

@@ -31,9 +31,7 @@ def _reference_results(subject: Subject, case: Case) -> dict[str, Array]:
         return results or returned
     if schema.make_tuple and isinstance(result, list):
         result = tuple(result)
-    outputs = labelled(
-        schema.outputs, schema.split_outputs(result, "the reference returned", ContractError)
-    )
+    outputs = labelled(schema.outputs, schema.ports_of(result, "the reference returned"))
     return {f"output {label!r}": to_host(value) for label, value in outputs.items()} | results
 
 

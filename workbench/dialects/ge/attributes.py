@@ -66,16 +66,11 @@ _FOR_CALLERS: dict[type, attributes.AttributeType] = {
 }
 
 #: By the names that the earlier form's getters have for them.
+_LEAVES = {"int": int, "float": float, "bool": bool, "str": str, "data_type": DataType}
 KINDS = {
     prefix + name: Kind(leaf, depth)
     for depth, prefix in enumerate(("", "list_"))
-    for name, leaf in {
-        "int": int,
-        "float": float,
-        "bool": bool,
-        "str": str,
-        "data_type": DataType,
-    }.items()
+    for name, leaf in _LEAVES.items()
 } | {"tensor": Kind(Tensor, 0), "list_list_int": Kind(int, 2)}
 
 

@@ -70,11 +70,8 @@ class GeInstance(Instance):
         self._options, given = arguments.get("options", {}), arguments.get("platform", {})
         self._platform = this_machine()
         mappings = isinstance(self._options, Mapping) and isinstance(given, Mapping)
-        if (
-            not mappings
-            or arguments.keys() - {"options", "platform"}
-            or given.keys() - self._platform.keys()
-        ):
+        unknown = arguments.keys() - {"options", "platform"}
+        if not mappings or unknown or given.keys() - self._platform.keys():
             raise CallError(
                 f"[{program.name}] a holder takes only options={{...}} and platform={{...}}, "
                 f"whose keys are {', '.join(self._platform)}."
@@ -134,11 +131,8 @@ class GeInstance(Instance):
                 [None if dim == -1 else dim for dim in dims], dtypes.to_numpy(value.data_type)
             )
 
-        result = (
-            result[0]
-            if isinstance(result, tuple) and len(result) == len(schema.outputs) == 1
-            else result
-        )
+        if isinstance(result, tuple) and len(result) == len(schema.outputs) == 1:
+            (result,) = result
         return None if result is None else convert(result)
 
     def _aliases(self, inputs: Ports[Any], counts: Sequence[int]) -> list[tuple[str, int | None]]:
@@ -198,11 +192,8 @@ class GeInstance(Instance):
         return run
 
     def _require_success(self, status: object) -> None:
-        if not (
-            status is None
-            or status is True
-            or (type(status) is not bool and isinstance(status, int) and status == 0)
-        ):
+        is_zero = isinstance(status, int) and status == 0 and status is not False
+        if not (status is None or status is True or is_zero):
             raise KernelError(
                 f"[{self.program.name}] execute returned the status {describe(status)}. "
                 "Only None, True and 0 mean success."
@@ -239,10 +230,8 @@ class GeInstance(Instance):
         scope = Scope(TensorPlacement.ON_DEVICE_HBM)
         args, tensors = self._without_data(scope, inputs, outputs)
         context = AnnotatedArgsContext(scope, *tensors)
-        self._require_none(
-            "declare_launch_args",
-            self._run(context, self.object.declare_launch_args, args, attributes),
-        )
+        result = self._run(context, self.object.declare_launch_args, args, attributes)
+        self._require_none("declare_launch_args", result)
         if outputs and not context._launches:
             raise ContractError(
                 f"[{self.program.name}] declare_launch_args added no launch. Call add_launch."

@@ -125,11 +125,8 @@ class Tensor:
         return self.format.expand_dims_type
 
     def __repr__(self) -> str:
-        return (
-            f"Tensor({self._type.name}, {[*self._storage]})"
-            if self._scope.alive
-            else "Tensor(expired)"
-        )
+        inside = f"{self._type.name}, {[*self._storage]}" if self._scope.alive else "expired"
+        return f"Tensor({inside})"
 
 
 class TensorDesc:

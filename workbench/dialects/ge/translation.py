@@ -63,22 +63,12 @@ def _schema(prototype: OpProtoDescriptor) -> Schema:
     )
     for index, p in enumerate(prototype.inputs):
         default = None if index > last_needed else EMPTY
-        parameters.append(
-            Input(
-                name=p.name,
-                passing=_P.POSITIONAL_OR_KEYWORD,
-                default=default,
-                arity=Arity(p.kind),
-                mutated=p.name in names,
-            )
-        )
+        arity, mutated = Arity(p.kind), p.name in names
+        parameters.append(Input(p.name, _P.POSITIONAL_OR_KEYWORD, default, arity, mutated))
     for a in prototype.attrs:
         kind = a.kind.for_callers()
-        parameters.append(
-            Attribute(
-                a.name, _P.KEYWORD_ONLY, EMPTY if a.is_required else kind.convert(a.default), kind
-            )
-        )
+        value = EMPTY if a.is_required else kind.convert(a.default)
+        parameters.append(Attribute(a.name, _P.KEYWORD_ONLY, value, kind))
     outputs = tuple(
         Port(each.name, Arity.DYNAMIC if each.kind == OutputType.DYNAMIC else Arity.ONE, False)
         for each in prototype.outputs

@@ -81,11 +81,8 @@ class _Rewriter:
             schema = onnx.defs.get_schema(node.op_type, self._opset, node.domain)
             has_graph = any(attribute.HasField("g") for attribute in node.attribute)
             known = types if has_graph else {name: types[name] for name in node.input if name}
-            return dict(
-                onnx.shape_inference.infer_node_outputs(
-                    schema, node, known, opset_imports=list(self._model.opset_import)
-                )
-            )
+            infer = onnx.shape_inference.infer_node_outputs
+            return dict(infer(schema, node, known, opset_imports=list(self._model.opset_import)))
         except Exception:  # Most often it is an operator of another domain.
             return {}
 
@@ -102,13 +99,11 @@ class _Rewriter:
         ]
         if not types.keys() >= {*proto.output}:
             described = {info.name: info for info in (*graph.value_info, *graph.output)}
-            for output, dtype in zip(
-                proto.output, _guess(node, [types.get(each) for each in inputs]), strict=False
-            ):
+            guessed = _guess(node, [types.get(each) for each in inputs])
+            for output, dtype in zip(proto.output, guessed, strict=False):
                 if output not in types:
-                    types[output] = helper.make_tensor_type_proto(
-                        dtypes.number_of(name, dtype), None
-                    )
+                    element = dtypes.number_of(name, dtype)
+                    types[output] = helper.make_tensor_type_proto(element, None)
                     info = described.get(output) or graph.value_info.add(name=output)
                     info.type.CopyFrom(types[output])
         expected = [
@@ -119,11 +114,8 @@ class _Rewriter:
         # Only data orders nodes, so one gets a spare input from the last that had its holder.
         inputs += [self._last[node.key]] if node.key in self._last else []
         self._last[node.key] = proto.output[0]
-        proto.name, proto.op_type, proto.input[:] = (
-            proto.name or f"{name}_site_{number}",
-            "Call",
-            inputs,
-        )
+        proto.name = proto.name or f"{name}_site_{number}"
+        proto.op_type, proto.input[:] = "Call", inputs
         del proto.attribute[:]
         proto.attribute.append(helper.make_attribute("site", number))
 

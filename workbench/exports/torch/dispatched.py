@@ -17,7 +17,7 @@ from workbench.errors import StaleError
 from workbench.exports.calls import Call
 from workbench.exports.exported import keeps_state
 from workbench.exports.torch import gradients, operators, passes, sites
-from workbench.libraries.torch import numpy_dtype, torch_dtype
+from workbench.libraries.torch import torch_dtype
 from workbench.schema.schema import Arity
 
 
@@ -31,17 +31,14 @@ def plan(
     if not schema.mutates:
         op = _forward_op(name, keeps_state(program.definition))
         return op, (tensors, sites.key_for(function, outline, call, [], mark))
-    places = call.places(instance, [numpy_dtype(tensor.dtype) for tensor in tensors])
+    places = passes.places(call, instance, tensors)
     mutated, count = places.mutated(), len(schema.outputs)
     if any(port.arity is not Arity.ONE for port in schema.outputs):
         count = sum(map(len, places.infer([tensor.shape for tensor in tensors], "tracing")))
     written = [tensors[index] for index in mutated]
     read = [tensor for index, tensor in enumerate(tensors) if index not in mutated]
-    return _in_place_op(name, count), (
-        written,
-        read,
-        sites.key_for(function, outline, call, mutated, mark),
-    )
+    key = sites.key_for(function, outline, call, mutated, mark)
+    return _in_place_op(name, count), (written, read, key)
 
 
 def run(
@@ -109,9 +106,7 @@ def _real(tensors: list[Any], key: str) -> list[Any]:
 
 def _fake(tensors: list[Any], key: str) -> list[Any]:
     function, call = sites.by_key[key].function, sites.by_key[key].call
-    places = call.places(
-        function._callee._instance(), [numpy_dtype(tensor.dtype) for tensor in tensors]
-    )
+    places = passes.places(call, function._callee._instance(), tensors)
     specs = places.infer([tensor.shape for tensor in tensors], "tracing", _keeping_symbols)
     sites.latest.counts = [len(port) for port in specs]
     device = tensors[0].device if tensors else "cpu"

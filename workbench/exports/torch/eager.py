@@ -6,7 +6,6 @@ import torch
 
 from workbench.exports.exported import token_of
 from workbench.exports.torch import gradients, passes, sites
-from workbench.libraries.torch import numpy_dtype
 
 _Tensor, _LONE = torch.Tensor, [1]
 _saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
@@ -37,12 +36,11 @@ class _Forward(torch.autograd.Function):  # type: ignore[misc]
         has_token = len(saved) == len(ctx.needs_input_grad) + len(upstream)
         if has_token and int(saved.pop()) != token_of(instance):
             passes.refuse_recomputation(function.__name__)
-        dtypes = [numpy_dtype(tensor.dtype) for tensor in saved[: -len(upstream)]]
-        call.places(instance, dtypes).require_inputs(ctx.needs_input_grad[1:])
+        inputs, outputs = saved[: -len(upstream)], saved[-len(upstream) :]
+        passes.places(call, instance, inputs).require_inputs(ctx.needs_input_grad[1:])
         if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
             key, token = sites.key_for(function, "", call, [], ""), passes.new_token(instance)
             return None, *gradients.run(key, token, counts, saved, upstream)
-        inputs, outputs = saved[: -len(upstream)], saved[-len(upstream) :]
         return None, *passes.backward(call, instance, counts, inputs, outputs, upstream)
 
 

@@ -70,9 +70,7 @@ class TorchFunction(Passes):
         if is_dynamo_compiling():
             named = {name: _for_graph(value) for name, value in kwargs.items()}
             return _traced(self._guarded.outline, [_for_graph(value) for value in args], named)
-        if (
-            get_eval_frame_callback()
-        ):  # Dynamo has given up on the caller, and would try the kernel.
+        if get_eval_frame_callback():  # Dynamo gave up on the caller, and would try the kernel.
             return _unseen(self, *args, **kwargs)
         call, tensors = _JUST_TENSORS, args
         for value in args:
@@ -98,9 +96,7 @@ class TorchFunction(Passes):
             return self._forward(call, tensors)[1]
         program = self._lineage.current
         if not program or self._lineage.entry.pending or "backward" not in program.capabilities:
-            passes.require_backward(
-                self._callee._instance(), []
-            )  # Before it can write to anything.
+            passes.require_backward(self._callee._instance(), [])  # Before it can write.
         ran: list[Any] = [self, call if call.args is None else call.kept()]
         outputs = eager.apply(ran, *tensors)  # The history goes on the very tensors of the result.
         return outputs if len(ran) == 2 else ran[2]
@@ -118,7 +114,7 @@ class TorchFunction(Passes):
         instance = self._callee._instance()
         if device:
             outputs = [output.to(device) for output in outputs]
-            for index in call.places(instance, [numpy_dtype(t.dtype) for t in tensors]).mutated():
+            for index in passes.places(call, instance, tensors).mutated():
                 tensors[index].copy_(on_host[index])
         return instance.program.definition.schema.nest_outputs(nested(counts, outputs))
 

@@ -8,7 +8,6 @@ import torch
 
 from workbench.exports.exported import instance_of, refuse_derivative
 from workbench.exports.torch import operators, passes, sites
-from workbench.libraries.torch import numpy_dtype
 from workbench.schema.schema import nested
 
 
@@ -79,12 +78,9 @@ class Forward(_Opaque):
         site = ctx.site = sites.by_key[ctx.key]  # It has to last until the backward pass.
         ctx.counts, ctx.op = sites.latest.counts, site.function.__name__
         if any(ctx.needs_input_grad):
-            instance, dtypes = (
-                site.function._callee._instance(),
-                [numpy_dtype(t.dtype) for t in tensors],
-            )
+            instance = site.function._callee._instance()
             passes.require_backward(instance, outputs)
-            site.call.places(instance, dtypes).require_inputs(ctx.needs_input_grad[2:])
+            passes.places(site.call, instance, tensors).require_inputs(ctx.needs_input_grad[2:])
         ctx.save_for_backward(token, *tensors, *outputs)
 
     @staticmethod

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch._C._functorch import is_legacy_batchedtensor
 
-from workbench.errors import ContractError, StaleError, UnsupportedError
-from workbench.exports.calls import Call
+from workbench.errors import StaleError, UnsupportedError
+from workbench.exports.calls import Call, Places
 from workbench.exports.exported import Exported, token_of
-from workbench.libraries.torch import from_host, to_host
+from workbench.libraries.torch import from_host, numpy_dtype, to_host
 from workbench.runtime.instance import Instance
 from workbench.schema.dtypes import is_inexact
 from workbench.schema.schema import nested
@@ -49,14 +49,12 @@ class Passes(Exported):
                 pass
         schema = instance.program.definition.schema
         written = {}
-        for index in (
-            call.places(instance, [a.dtype for a in arrays]).mutated() if schema.mutates else ()
-        ):
+        for index in places(call, instance, tensors).mutated() if schema.mutates else ():
             tensor = written[id(arrays[index])] = tensors[index]
             if tensor.is_conj() or tensor.is_neg():
                 tensor.copy_(from_host(arrays[index]))  # The kernel wrote to a resolved copy.
             torch.autograd.graph.increment_version(tensor)
-        ports = schema.split_outputs(result, "it gave", ContractError)
+        ports = schema.ports_of(result)
         return instance, schema.nest_outputs(
             [[written[id(y)] if id(y) in written else from_host(y) for y in port] for port in ports]
         )
@@ -70,9 +68,13 @@ class Passes(Exported):
             refuse_recomputation(self.__name__)
 
 
+def places(call: Call, instance: Instance, tensors: Sequence[Any]) -> Places:
+    return call.places(instance, [numpy_dtype(tensor.dtype) for tensor in tensors])
+
+
 def flattened(instance: Instance, result: Any) -> tuple[list[int], tuple[Any, ...]]:
     """The length of each output, and their tensors."""
-    ports = instance.program.definition.schema.split_outputs(result, "it gave", ContractError)
+    ports = instance.program.definition.schema.ports_of(result)
     return [len(port) for port in ports], tuple(y for port in ports for y in port)
 
 

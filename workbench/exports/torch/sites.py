@@ -26,10 +26,8 @@ class Site:
 
     def merge(self, written: Sequence[Any], read: Sequence[Any]) -> list[Any]:
         tensors = list(read)
-        for index, tensor in sorted(
-            zip(self.mutated, written, strict=True), key=lambda pair: pair[0]
-        ):
-            tensors.insert(index, tensor)
+        for index in sorted(self.mutated):
+            tensors.insert(index, written[self.mutated.index(index)])
         return tensors
 
 

@@ -82,8 +82,5 @@ def list_ops(path: str) -> None:
             )
             for op in bench.load(path).ops.values()
         ]
-    print(
-        plain.text(
-            Table(("op", "capabilities", "backends", "examples", "defined in"), rows, "no ops")
-        )
-    )
+    header = "op", "capabilities", "backends", "examples", "defined in"
+    print(plain.text(Table(header, rows, "no ops")))

@@ -31,16 +31,9 @@ def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[CiResult]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "results")
         log.touch()
+        options = json.dumps([seed, scheduler])
         done = subprocess.run(
-            [
-                sys.executable,
-                "-P",
-                "-c",
-                _START,
-                path.absolute(),
-                log,
-                json.dumps([seed, scheduler]),
-            ],
+            [sys.executable, "-P", "-c", _START, path.absolute(), log, options],
             env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -20,6 +20,12 @@ NEED_FRAMEWORKS = {"exports", "gpu", "pytorch_and_jax.ipynb", "onnx_runtime.ipyn
 SHARE_NOTHING = {"test_zoo.py", "test_soak.py"}
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`make test` installs no framework, so it must not even import the tests that need one."""
+    if config.option.markexpr == "not heavy" and collection_path.name in NEED_FRAMEWORKS:
+        return True
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

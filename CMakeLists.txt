@@ -52,7 +52,8 @@ if(SKBUILD)
 
   if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     foreach(target _native workbench_host)  # See parking.cc.
-      target_link_options(${target} PRIVATE LINKER:--wrap=__gxx_personality_v0)
+      target_link_options(${target} PRIVATE
+                          LINKER:--wrap=__gxx_personality_v0,--wrap=__gcc_personality_v0)
     endforeach()
   endif()
 

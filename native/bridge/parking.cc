@@ -11,17 +11,17 @@
 #ifdef __linux__
 #include <unwind.h>
 
-extern "C" {
+// GCC gives a function either of two such routines.
+#define WB_PARK_BEFORE(routine)                                                                 \
+  extern "C" _Unwind_Reason_Code __real_##routine(int, _Unwind_Action, _Unwind_Exception_Class, \
+                                                  _Unwind_Exception*, _Unwind_Context*);        \
+  extern "C" [[gnu::used]] _Unwind_Reason_Code __wrap_##routine(                                \
+      int version, _Unwind_Action action, _Unwind_Exception_Class kind,                         \
+      _Unwind_Exception* exception, _Unwind_Context* context) {                                 \
+    while (action & _UA_FORCE_UNWIND) pause();                                                  \
+    return __real_##routine(version, action, kind, exception, context);                         \
+  }
 
-_Unwind_Reason_Code __real___gxx_personality_v0(int, _Unwind_Action, _Unwind_Exception_Class,
-                                                _Unwind_Exception*, _Unwind_Context*);
-
-[[gnu::used]] _Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action action,
-                                                              _Unwind_Exception_Class kind,
-                                                              _Unwind_Exception* exception,
-                                                              _Unwind_Context* context) {
-  while (action & _UA_FORCE_UNWIND) pause();
-  return __real___gxx_personality_v0(version, action, kind, exception, context);
-}
-}
+WB_PARK_BEFORE(__gxx_personality_v0)
+WB_PARK_BEFORE(__gcc_personality_v0)
 #endif

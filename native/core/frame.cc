@@ -12,13 +12,15 @@ namespace {
 
 constexpr size_t kStackReserve = 256 * 1024;
 
+}  // namespace
+
 /// The addresses, at the far end of this thread's stack, in which no call may start.
 struct Reserve {
   uintptr_t start = 0;
   size_t size = 0;
 };
 
-Reserve FindReserve() {
+static Reserve FindReserve() {
   void* low = nullptr;
   size_t size = 0;
 #ifdef __APPLE__
@@ -33,8 +35,6 @@ Reserve FindReserve() {
 #endif
   return {reinterpret_cast<uintptr_t>(low), std::min(kStackReserve, size / 4)};
 }
-
-}  // namespace
 
 struct Frame::Stack {
   const Frame* top = nullptr;

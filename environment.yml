@@ -11,7 +11,6 @@ dependencies:
   - numpy>=2.2.5
   - ml_dtypes>=0.5
   - cloudpickle>=3.0
-  - watchfiles>=1.0
   - ipywidgets>=8.1
   - ipython>=8.18
   - matplotlib-base>=3.9

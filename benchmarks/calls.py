@@ -69,6 +69,16 @@ def run() -> None:
         }
         report(f"A call on {size:,} elements", best(rivals, number, rounds), {"workbench": target})
 
+    compiled = wb.op(add, name="compiled")
+    compiled.infer(lambda a, b: a)
+    compiled.cpp("""void kernel(wb::In<float> a, wb::In<float> b, wb::Out<float> y, double alpha) {
+      for (int64_t i = 0; i < a.size; ++i) y[i] = a[i] + b[i];
+    }""")
+    a = np.ones(8, np.float32)
+    rivals = {"direct call": add, "C++ kernel": compiled}
+    rivals = {name: statement(call, f=f, a=a, b=a) for name, f in rivals.items()}
+    report("A C++ kernel on 8 elements", best(rivals, 2000, 200))
+
     pairs = [(np.ones(size, np.float32),) * 2 for size in range(4, 12)]
     for title, loop in {
         "Eight signatures in turn": "for a, b in pairs: f(a, b, alpha=2.0)",

@@ -69,6 +69,26 @@ def load_time(files: int) -> float:
         return seconds(lambda: bench.load(folder))
 
 
+def with_ops_in_a_cell() -> dict[str, float]:
+    """Timed inside the kernel, since a round trip varies by more than this."""
+    text = "".join(OP.format(name=index, constant="K") for index in range(1000))
+    timer = "min(timeit.repeat(lambda: get_ipython().run_cell('pass'), number=1, repeat=200))"
+    with kernel() as run_cell, tempfile.NamedTemporaryFile("r") as file:
+        report = f"print({timer}, file=open({file.name!r}, 'a'))"
+        run_cell(f"import timeit, numpy as np; K = 1; {report}")
+        run_cell("import workbench as wb" + text)
+        run_cell(report)
+        return dict(zip(("before importing workbench", "with them"), map(float, file), strict=True))
+
+
+def registry_time(ops: int) -> float:
+    with op_folder(0) as folder, wb.Workbench() as bench:
+        text = "".join(OP.format(name=index, constant=1) for index in range(ops))
+        (folder / "ops.py").write_text("import workbench as wb" + text)
+        bench.load(folder)
+        return seconds(lambda: repr(bench.registry))
+
+
 def run() -> None:
     with op_folder(200) as folder:
         restarting = min(restart(folder) for _ in range(3))
@@ -96,3 +116,7 @@ def run() -> None:
     )
     loads = {f"{files:,} files": min(load_time(files) for _ in range(3)) for files in (200, 2000)}
     report("A first load, five ops to a file", loads)
+    report("An empty cell, with 1,000 ops defined in a cell", with_ops_in_a_cell())
+    report(
+        "Showing the registry", {f"{n:,} ops in one file": registry_time(n) for n in (100, 1000)}
+    )

@@ -60,9 +60,7 @@ def test_a_stored_notebook_has_no_widget_state(path):
 
 
 def test_importing_loads_nothing_heavy_but_numpy(python):
-    heavy = (
-        "ml_dtypes cloudpickle watchfiles ipywidgets matplotlib pygments IPython logging subprocess"
-    )
+    heavy = "ml_dtypes cloudpickle ipywidgets matplotlib pygments IPython logging subprocess"
     program = "import sys\nwb.op(lambda x: x, name='f')(1)\nprint(*(name for name in sys.argv[1:] if name in sys.modules))"
     assert python(program, *heavy.split()) == ""
 

@@ -20,6 +20,7 @@ from workbench.errors import (
     BuildError as BuildError,
     CallError as CallError,
     ContractError as ContractError,
+    CrashError as CrashError,
     DefinitionError as DefinitionError,
     InUseError as InUseError,
     LoadError as LoadError,

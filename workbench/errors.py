@@ -48,6 +48,9 @@ class LoadError(WorkbenchError, ImportError):
 class BuildError(WorkbenchError, RuntimeError):
     """A kernel cannot be compiled."""
 
+    #: The files that the compiler read, in which the mistake may be.
+    _read: Sequence[str] = ()
+
 
 class InvalidError(WorkbenchError, ValueError):
     """A dialect refuses a value, as its framework would."""
@@ -55,6 +58,10 @@ class InvalidError(WorkbenchError, ValueError):
 
 class KernelError(WorkbenchError, RuntimeError):
     """A native kernel threw an exception, or returned a status other than 0."""
+
+
+class CrashError(WorkbenchError, RuntimeError):
+    """A native kernel faulted, and the process was kept alive."""
 
 
 class CheckError(WorkbenchError, AssertionError):

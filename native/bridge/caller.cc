@@ -2,16 +2,17 @@
 
 #include "bridge/arrays.h"
 #include "bridge/numpy_api.h"
+#include "core/sync.h"
 
 namespace wb::bridge {
 
 // Signals can be seen only with the GIL, so native work takes it this seldom.
-constexpr std::chrono::milliseconds kPollInterval{50};
+constexpr int64_t kPollMilliseconds = 50;
 
 void PythonCaller::Suspend() {
   if (suspended_) return;
   suspended_ = PyEval_SaveThread();
-  next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+  next_poll_ = 0;
 }
 
 void PythonCaller::TakeGil() {
@@ -21,7 +22,11 @@ void PythonCaller::TakeGil() {
 
 void PythonCaller::Poll() {
   const bool was_suspended = suspended_;
-  if (was_suspended && std::chrono::steady_clock::now() < next_poll_) return;
+  if (was_suspended) {
+    const int64_t now = CoarseMilliseconds();
+    if (!next_poll_) next_poll_ = now + kPollMilliseconds;
+    if (now < next_poll_) return;
+  }
   Resume();
   if (PyErr_CheckSignals() < 0) PythonError::Throw();
   if (was_suspended) Suspend();

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <chrono>
-
 #include "bridge/python.h"
 #include "core/caller.h"
 
@@ -26,7 +24,7 @@ class PythonCaller final : public Caller {
   void TakeGil();
 
   PyThreadState* suspended_ = nullptr;
-  std::chrono::steady_clock::time_point next_poll_;
+  int64_t next_poll_ = 0;  ///< In milliseconds, or 0 before the first poll.
 };
 
 }  // namespace wb::bridge

@@ -5,6 +5,7 @@
 
 #include "bridge/arrays.h"
 #include "bridge/attributes.h"
+#include "bridge/probes.h"
 
 namespace wb::bridge {
 namespace {
@@ -13,11 +14,43 @@ struct Context {
   std::string op;
   Ref weak_program;
   const Binder* binder;
+  const Revision* revision = nullptr;
+  py::handle probes{};  ///< The program's.
 
   py::object Program() const {
     py::object program = Vectorcall(Object(weak_program), nullptr, 0);
     if (program.is_none()) Fail(Fault::kStale, op, "this revision is gone. Call the op again.");
     return program;
+  }
+
+  /// Calls that method of the program if any data that is watched for it has changed.
+  void IfChanged(const char* method) const {
+    const py::object program = Program();
+    if (AnyProbeFails(probes)) {
+      CallMethod(program, method);
+    }
+  }
+
+  /// For code that a review has just come before. What it changes is its own state.
+  template <class Function>
+  auto Reviewed(Function function) const {
+    struct Afterwards {
+      const Context& context;
+      ~Afterwards() noexcept(false) {
+        try {
+          if (context.revision->watched) context.IfChanged("note_own_changes");
+        } catch (const Error&) {
+          if (!std::uncaught_exceptions()) throw;
+        }
+      }
+    } afterwards{*this};
+    return Annotating(function);
+  }
+
+  template <class Function>
+  auto RunReviewed(Function function) const {
+    const Gil gil;
+    return Reviewed(function);
   }
 
   /// Runs the op's code with the GIL. Its exception gains a note that names the op.
@@ -80,6 +113,10 @@ void Declare(const Ref& state, const Call& call, Launches& launches) {
     Launch& launch = launches.launches.emplace_back();
     launch.name = each.attr("entry").cast<std::string>();
     launch.entry = reinterpret_cast<Launch::Entry>(CallMethod(each, "_address").cast<uintptr_t>());
+    launch.locate = [each](const std::vector<uint64_t>& offsets) {  // `origin` keeps it alive.
+      const Gil gil;
+      return CallMethod(each, "_locate", offsets).cast<std::string>();
+    };
     launch.blocks = each.attr("blocks").cast<uint32_t>();
     for (const auto& [kind, value] :
          each.attr("slots").cast<std::vector<std::pair<int, uint64_t>>>()) {
@@ -92,30 +129,35 @@ void Declare(const Ref& state, const Call& call, Launches& launches) {
 Callbacks MakeCallbacks(const Context* c) {
   Callbacks callbacks;
   callbacks.create = [c](const Ref& arguments) {
-    return c->Run([&] { return Own(CallMethod(c->Program(), "create", Object(arguments))); });
+    return c->RunReviewed(
+        [&] { return Own(CallMethod(c->Program(), "create", Object(arguments))); });
   };
   callbacks.infer = [c](const Ref& state, const Call& call) {
-    return c->Run([&] {
+    return c->RunReviewed([&] {
       return ToSpecs(CallMethod(Object(state), "infer", Specs(call.inputs), AttributeValues(call)));
     });
   };
   callbacks.compile = [c](const Ref& state, const Call& call) {
-    c->Run(
+    c->RunReviewed(
         [&] { CallMethod(Object(state), "compile", Specs(call.inputs), AttributeValues(call)); });
   };
   callbacks.execute = [c](const Ref& state, const Call& call, Ports<Tensor>& outputs) {
     // Whoever made NumPy arrays of the inputs has the GIL.
-    c->Annotating([&] { Execute(*c, state, call, outputs); });
+    c->Reviewed([&] { Execute(*c, state, call, outputs); });
   };
   callbacks.backward = [c](const auto&... args) {
-    return c->Run([&] { return Backward(args...); });
+    return c->RunReviewed([&] { return Backward(args...); });
   };
-  callbacks.declare_launches = [c](auto&&... args) { c->Run([&] { Declare(args...); }); };
+  callbacks.declare_launches = [c](auto&&... args) { c->RunReviewed([&] { Declare(args...); }); };
   callbacks.serialize = [c](const Ref& state) {
     return c->Run([&] { return CallMethod(Object(state), "serialize").cast<std::string>(); });
   };
   callbacks.deserialize = [c](const Ref& state, const std::string& data) {
     c->Run([&] { CallMethod(Object(state), "deserialize", py::bytes(data)); });
+  };
+  callbacks.review = [c] {
+    const Gil gil;
+    c->IfChanged("review");
   };
   callbacks.locate = [c](Capability capability) {
     const Gil gil;
@@ -136,6 +178,8 @@ RevisionPtr MakeRevision(py::handle program) {
   const auto context =
       std::make_shared<Context>(Context{binder.schema().op, Own(py::weakref(program)), &binder});
   auto revision = std::make_shared<Revision>();
+  context->revision = revision.get();
+  context->probes = py::object(program.attr("probes"));
   revision->descriptor = {context->op, program.attr("key").cast<std::string>(), 0};
   const py::object capabilities = program.attr("capabilities");
   for (uint32_t bit = 1; bit; bit <<= 1) {
@@ -156,6 +200,7 @@ RevisionPtr MakeRevision(py::handle program) {
     revision->infer_reads |= AttributeMask{1} << std::min(index.cast<int>(), 63);
   }
   revision->infer_reads_state = program.attr("infer_reads_state").cast<bool>();
+  revision->stateless = !program.attr("definition").attr("is_class").cast<bool>();
   revision->context = context;
   revision->Validate();
   return revision;

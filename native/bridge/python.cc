@@ -13,6 +13,7 @@ namespace wb::bridge {
 namespace {
 
 std::atomic<bool> gate_closed{false};
+std::atomic<bool> any_queued{false};
 auto& queued_releases = *new std::vector<PyObject*>;
 
 bool HoldsGil() {
@@ -47,6 +48,7 @@ py::object ExceptionType(Fault fault) {
     case Fault::kStale: return ours("StaleError");
     case Fault::kRecursion: return py::reinterpret_borrow<py::object>(PyExc_RecursionError);
     case Fault::kInterrupt: return py::reinterpret_borrow<py::object>(PyExc_KeyboardInterrupt);
+    case Fault::kCrash: return ours("CrashError");
     case Fault::kKernel: break;
   }
   return ours("KernelError");
@@ -55,10 +57,12 @@ py::object ExceptionType(Fault fault) {
 }  // namespace
 
 void ReleaseQueued() {
+  if (!any_queued.load(std::memory_order_relaxed)) return;
   std::vector<PyObject*> objects;
   {
     const Lock lock;
     objects.swap(queued_releases);
+    any_queued = false;
   }
   for (PyObject* object : objects) Py_DECREF(object);
 }
@@ -70,6 +74,7 @@ void Release(void* pointer) noexcept {
   {
     const Lock lock;
     queued_releases.push_back(object);
+    any_queued = true;
     if (queued_releases.size() > 1) return;
   }
   Py_AddPendingCall([](void*) { return ReleaseQueued(), 0; }, nullptr);

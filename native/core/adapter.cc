@@ -76,6 +76,20 @@ std::shared_ptr<Adapter> Adapter::Create(RevisionPtr revision, const Ref& argume
   return std::make_shared<Adapter>(std::move(revision), std::move(state));
 }
 
+bool Adapter::Review() {
+  if (Frame::Inside(this)) return true;  // Its own code may be halfway through changing the data.
+  revision_->callbacks.review();
+  ForgetOutdatedLaunches();
+  return !outdated();
+}
+
+void Adapter::ForgetOutdatedLaunches() {
+  const uint32_t epoch = revision_->shapes_epoch;
+  if (shapes_epoch_ == epoch) return;
+  for (SignatureCache<Launches>& cache : declared_) cache.Clear();
+  shapes_epoch_ = epoch;
+}
+
 Adapter::Specs Adapter::Infer(const Call& call) const {
   revision_->Require(kInfer);
   if (Specs cached = revision_->inferred.FindRecent(call, revision_->infer_reads)) return cached;
@@ -124,6 +138,7 @@ void Adapter::Compile(const Call& call) {
 
 std::shared_ptr<const Launches> Adapter::Declare(const Call& call) {
   revision_->Require(kDeclareLaunches);
+  if (auto recent = declared_[call.backend].FindRecent(call, call.attributes.size())) return recent;
   return Once(declared_[call.backend], call, [&] {
     Launches launches;
     launches.outputs = *Infer(call);
@@ -166,6 +181,7 @@ Ports<Tensor> Adapter::Backward(const Call& call, const Ports<Tensor>& outputs,
                                 const Ports<Tensor>& output_gradients) const {
   revision_->Require(kBackward);
   revision_->schema.CheckCall(call);
+  if (revision_->watched) revision_->callbacks.review();
   const Frame frame(this, revision_->op());
   Ports<Tensor> gradients = revision_->callbacks.backward(state_, call, outputs, output_gradients);
   CheckGradients(*revision_, call.inputs, gradients);

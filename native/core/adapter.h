@@ -24,6 +24,15 @@ class Adapter : public Counted<Adapter> {
   const RevisionPtr& revision() const { return revision_; }
   const Ref& state() const { return state_; }
 
+  /// Whether its instance was made from data that has changed since.
+  bool outdated() const { return instances_epoch_ != revision_->instances_epoch; }
+
+  /// For a watched revision: has it reviewed, and says whether the instance still holds.
+  bool Review();
+
+  /// Drops the launches that were declared for shapes which infer may no longer give.
+  void ForgetOutdatedLaunches();
+
   /// The specs of all outputs. Cached by signature.
   Specs Infer(const Call& call) const;
 
@@ -56,6 +65,8 @@ class Adapter : public Counted<Adapter> {
   SignatureCache<bool> compiled_;
   std::vector<SignatureCache<Launches>> declared_;  ///< By backend.
   Turn preparing_;
+  const uint32_t instances_epoch_ = revision_->instances_epoch;
+  std::atomic<uint32_t> shapes_epoch_{revision_->shapes_epoch.load()};
 };
 
 }  // namespace wb

@@ -17,6 +17,7 @@ enum class Fault {
   kStale,
   kRecursion,
   kKernel,     ///< Raised by the op's own code.
+  kCrash,      ///< A native kernel faulted.
   kInterrupt,  ///< Ctrl-C or an exit request. The core never recovers from one.
 };
 

@@ -5,6 +5,23 @@
 
 namespace wb {
 
+Rehearsal* Rehearsal::Swap(Rehearsal* next) {
+  count_ += (next != nullptr) - (current_ != nullptr);
+  return std::exchange(current_, next);
+}
+
+Holder& Rehearsal::StandIn(const Holder& holder) {
+  std::shared_ptr<Holder>& stand_in = stand_ins_[holder.serial_];
+  if (!stand_in) {
+    const Lock lock;
+    // It is used only through `holder`, which keeps the arguments alive.
+    stand_in = std::make_shared<Holder>(holder.entry_, holder.id_, holder.arguments_.Borrowed(),
+                                        holder.pinned_);
+    stand_in->disposable = true;
+  }
+  return *stand_in;
+}
+
 Holder::Use::Use(const Lock& lock, Holder& holder) : adapter_(holder.adapter_) {
   if (!adapter_->revision()->Can(kSerialize)) return;
   holder_ = &holder;
@@ -31,23 +48,50 @@ void Holder::CheckOpen(const Lock&) const {
 }
 
 Holder::Use Holder::Acquire() {
-  {
-    const Lock lock;
-    if (adapter_ && !pinned_ && entry_->Holds(lock, adapter_->revision()) && !moving_.Taken(lock)) {
-      return Use(lock, *this);
+  if (!IsSpared()) {
+    std::optional<Use> use;
+    {
+      const Lock lock;
+      if (adapter_ && !pinned_ && entry_->Holds(lock, adapter_->revision()) &&
+          !moving_.Taken(lock)) {
+        if (!adapter_->revision()->watched) return Use(lock, *this);
+        use.emplace(Use(lock, *this));
+      }
     }
+    if (use && (*use)->Review()) return std::move(*use);
   }
   return Follow();
 }
 
 std::optional<Holder::Use> Holder::AcquireIfOn(const RevisionPtr& revision) {
-  const Lock lock;
-  const bool wanted = pinned_ ? pinned_ == revision : entry_->Holds(lock, revision);
-  if (!wanted || !adapter_ || adapter_->revision() != revision || moving_.Taken(lock)) return {};
-  return Use(lock, *this);
+  std::optional<Use> use;
+  {
+    const Lock lock;
+    const bool wanted = pinned_ ? pinned_ == revision : entry_->Holds(lock, revision);
+    if (!wanted || !adapter_ || adapter_->revision() != revision || moving_.Taken(lock)) return {};
+    use.emplace(Use(lock, *this));
+  }
+  if (IsSpared() || (revision->watched && !(*use)->Review())) return {};
+  return use;
 }
 
 [[gnu::noinline]] Holder::Use Holder::Follow() {
+  RevisionPtr wanted;
+  bool reentered;
+  {
+    const Lock lock;
+    CheckOpen(lock);
+    wanted = pinned_ ? pinned_ : entry_->Current(lock);
+    reentered = adapter_ && Frame::Inside(adapter_.get());
+  }
+  if (IsSpared() && !wanted->stateless) return Rehearsal::Current()->StandIn(*this).Follow();
+  if (wanted->watched && !reentered) wanted->callbacks.review();
+  Use use = Move();
+  use->ForgetOutdatedLaunches();
+  return use;
+}
+
+Holder::Use Holder::Move() {
   for (bool stay = false;;) {
     RevisionPtr target;
     bool my_turn = false;
@@ -56,7 +100,8 @@ std::optional<Holder::Use> Holder::AcquireIfOn(const RevisionPtr& revision) {
       CheckOpen(lock);
       const RevisionPtr& wanted = pinned_ ? pinned_ : entry_->Current(lock);
       if (adapter_) {
-        const bool settled = stay || adapter_->revision() == wanted || refused_ == wanted;
+        const bool current = adapter_->revision() == wanted && (pinned_ || !adapter_->outdated());
+        const bool settled = stay || current || refused_ == wanted;
         if (settled && !moving_.Taken(lock)) return Use(lock, *this);
         // A call from the holder's own code cannot wait for that code to finish.
         const bool stateful = adapter_->revision()->Can(kSerialize);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,27 @@
 #include "core/registry.h"
 
 namespace wb {
+
+class Holder;
+
+/// While it is a thread's, that thread's calls leave holders as they are. Their state is that of
+/// stand-ins, which start afresh.
+class Rehearsal {
+ public:
+  /// Makes it this thread's, or with null ends that. Returns the one before.
+  static Rehearsal* Swap(Rehearsal* next);
+  static Rehearsal* Current() {
+    return count_.load(std::memory_order_relaxed) ? current_ : nullptr;
+  }
+
+  Holder& StandIn(const Holder& holder);
+  void Clear() { std::exchange(stand_ins_, {}); }
+
+ private:
+  static inline std::atomic<int> count_{0};  ///< It spares other calls a look at `current_`.
+  static inline thread_local Rehearsal* current_ = nullptr;
+  std::map<uint64_t, std::shared_ptr<Holder>> stand_ins_;
+};
 
 /// One live instance of an op. It follows its entry's revisions and carries its state along.
 /// Safe from any thread.
@@ -70,19 +92,30 @@ class Holder : public Counted<Holder> {
   uint64_t calls() const { return calls_.load(std::memory_order_relaxed); }
 
   /// Exact under the GIL. Threads without it may lose a count, which spares every call a fence.
-  void CountCall() { calls_.store(calls() + 1, std::memory_order_relaxed); }
+  void CountCall() {
+    if (!IsSpared()) calls_.store(calls() + 1, std::memory_order_relaxed);
+  }
+
+  /// Whether it was made for a rehearsal, and so needs no stand-in.
+  bool disposable = false;
 
   /// How long state waits for calls in progress before it moves. They may in turn be waiting for
   /// the caller, so past this it warns, and calls stay on the old revision until they finish.
   std::chrono::milliseconds patience{3000};
 
  private:
+  friend class Rehearsal;
+
+  bool IsSpared() const { return Rehearsal::Current() && !disposable; }
   Use Follow();
+  Use Move();
   bool MoveTo(const RevisionPtr& target);
   bool AwaitIdle(const Revision& target);
   uint32_t& Running(const Lock& lock);
   void CheckOpen(const Lock&) const;
 
+  static inline std::atomic<uint64_t> made_{0};
+  const uint64_t serial_ = ++made_;
   const std::shared_ptr<Entry> entry_;
   const std::string id_;
   const Ref arguments_;

@@ -1,23 +1,49 @@
 #include "core/launch.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 
 #include "core/error.h"
+#include "core/fences.h"
 #include "core/memory.h"
 #include "core/pool.h"
 
 namespace wb {
 namespace {
 
+// A larger result keeps its fences, since copying it out of them would cost too much.
+constexpr size_t kMostCopied = 16 << 20;
+
 using Addresses = SmallVector<uint64_t, 8>;
 
 uint64_t Address(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
-void RunBlock(const std::string& op, const Launch& launch, const uint64_t* slots, uint32_t block) {
+std::string Cause(const Trap& trap, const Fences* fences) {
+  const auto address = reinterpret_cast<uintptr_t>(trap.address);
+  switch (trap.signal) {
+    case SIGFPE: return "it divided an integer by zero, or the quotient overflowed (SIGFPE)";
+    case SIGABRT: return "an assert failed, or it called abort (SIGABRT)";
+    case SIGILL:
+    case SIGTRAP:
+      return "it reached a trap, which a compiler also puts where code is sure to divide by zero "
+             "or use a null pointer (SIGILL)";
+  }
+  if (const std::string place = fences ? fences->Describe(trap.address) : ""; !place.empty()) {
+    return "it went out of bounds, to " + place;
+  }
+  if (trap.stack_overflow) return "it overflowed its stack (SIGSEGV)";
+  return address < 4096 ? "it used a null pointer (SIGSEGV)"
+                        : "it touched memory that is not its own (SIGSEGV)";
+}
+
+void RunBlock(const std::string& op, const Guard& guard, const Launch& launch,
+              const uint64_t* slots, uint32_t block) {
   int status = 0;
   try {
-    status = launch.entry(slots, block, launch.blocks);
+    status = guard.Run(launch.entry, slots, block, launch.blocks);
+  } catch (const Trap&) {
+    throw;
   } catch (const std::exception& error) {
     Fail(Fault::kKernel, op, "its C++ kernel threw an exception: ", error.what());
   } catch (...) {
@@ -29,17 +55,55 @@ void RunBlock(const std::string& op, const Launch& launch, const uint64_t* slots
   }
 }
 
-/// NumPy reads such an input as it was before the writes, and so must a kernel.
+void RunLaunch(const std::string& op, const Launch& launch, const uint64_t* slots,
+               const Fences* fences, Caller& caller) {
+  try {
+    const Guard guard;
+    if (launch.blocks == 1) return RunBlock(op, guard, launch, slots, 0);
+    RunBlocks(
+        launch.blocks, [&](uint32_t block) { RunBlock(op, guard, launch, slots, block); },
+        [&] { caller.Poll(); });
+  } catch (const Trap& trap) {
+    if (trap.signal) {
+      Fail(Fault::kCrash, op, "its C++ kernel crashed: ", Cause(trap, fences),
+           ". Mend it and call it again.", launch.locate(trap.offsets));
+    }
+    caller.Resume();
+    caller.Poll();  // It throws the Ctrl-C, which would otherwise come a second time.
+    Fail(Fault::kInterrupt, op, "its C++ kernel was stopped.");
+  }
+}
+
+/// `addresses` are by the kind of slot.
+void RunLaunches(const std::string& op, const std::vector<Launch>& launches,
+                 const Addresses* addresses, const Fences* fences, Caller& caller) {
+  for (const Launch& launch : launches) {
+    SmallVector<uint64_t, 64> slots;
+    uint64_t* slot = slots.Extend(launch.slots.size());
+    for (const auto& [kind, value] : launch.slots) {
+      *slot++ = __builtin_expect(kind == Launch::Slot::kScalar, 1) ? value : addresses[kind][value];
+    }
+    RunLaunch(op, launch, slots.begin(), fences, caller);
+  }
+}
+
+/// Whether it shares memory with another input that is written to.
 bool OverlapsMutated(const Schema& schema, const Call& call, const Tensor& tensor) {
   const Tensor* other = call.inputs.values.begin();
   for (size_t port = 0; port < schema.inputs.size(); other += call.inputs.counts[port++]) {
     for (size_t i = 0; schema.inputs[port].mutated && i < call.inputs.counts[port]; ++i) {
       const uint64_t mine = Address(tensor.data), theirs = Address(other[i].data);
-      if (other[i].contiguous && mine < theirs + other[i].bytes() && theirs < mine + tensor.bytes())
-        return true;
+      const bool overlaps = mine < theirs + other[i].bytes() && theirs < mine + tensor.bytes();
+      if (overlaps && other[i].contiguous && other + i != &tensor) return true;
     }
   }
   return false;
+}
+
+[[gnu::cold]] std::string OutputName(const Schema& schema, const Ports<Spec>& outputs, size_t i) {
+  size_t port = 0;
+  while (i >= outputs.counts[port]) i -= outputs.counts[port++];
+  return "output " + schema.outputs[port].Label(i);
 }
 
 void CheckGuard(const std::string& op, const Tensor& tensor, const std::string& what) {
@@ -91,30 +155,73 @@ void Launches::RequireRunnable(const std::string& op) const {
 
 void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& results,
                       Caller& caller) const {
-  RequireRunnable(schema.op);
+  Addresses addresses[4];
+  bool direct = proven->load(std::memory_order_relaxed) && !guarded && workspaces.empty();
+  for (const Port& port : schema.inputs) direct &= !port.mutated;
+  for (const int alias : aliases) direct &= alias == kFresh;
+  for (const Tensor& input : call.inputs.values) {
+    direct &= input.contiguous;
+    addresses[Launch::Slot::kInput].push_back(Address(input.data));
+  }
+  if (!direct || Scrutiny::OfThisThread().fence != Fence::kNone) {
+    return ReplayWithCopies(schema, call, results, caller);
+  }
+  caller.Suspend();
+  results.counts.assign(outputs.counts.begin(), outputs.counts.size());
+  for (const Spec& spec : outputs.values) {
+    Tensor& result = results.values.emplace_back();
+    result.Reserve(spec);
+    addresses[Launch::Slot::kOutput].push_back(Address(result.data));
+  }
+  RunLaunches(schema.op, launches, addresses, nullptr, caller);
+}
+
+[[gnu::noinline]] void Launches::ReplayWithCopies(const Schema& schema, const Call& call,
+                                                  Ports<Tensor>& results, Caller& caller) const {
+  const bool is_first = !proven->load(std::memory_order_relaxed);
+  if (is_first) RequireRunnable(schema.op);
   Addresses addresses[4];
   std::vector<Tensor> scratch;
   std::vector<std::pair<size_t, const Tensor*>> write_backs;
   std::vector<std::pair<Tensor, std::string>> guards;
-  const bool guarding = guarded || Scrutiny::OfThisThread().fence != Fence::kNone;
-  const auto guard = [&](const Tensor& tensor, const std::string& name) {
-    NameFenced(tensor.data, name);
-    guards.emplace_back(tensor.Borrowed(), name);
+  Fences fences;
+  const bool scrutinized = Scrutiny::OfThisThread().fence != Fence::kNone;
+  const bool guarding = guarded || scrutinized;
+  const bool fencing = is_first && !scrutinized;
+  if (fencing) Guard::Rearm();
+  const auto allocate = [&](const Spec& spec, const auto& name) {
+    if (!fencing && !guarding) return Tensor::Allocate(spec);
+    Tensor tensor = fencing ? fences.Allocate(spec, name(), guarded) : Tensor::Allocate(spec, true);
+    if (guarding) {
+      NameFenced(tensor.data, name());
+      guards.emplace_back(tensor.Borrowed(), name());
+    }
+    if (const int fill = Scrutiny::OfThisThread().fill; fencing && fill >= 0) {
+      std::memset(tensor.data, fill, tensor.bytes());
+    }
+    return tensor;
   };
 
   const Tensor* input = call.inputs.values.begin();
   for (size_t port = 0; port < schema.inputs.size(); ++port) {
+    const bool mutated = schema.inputs[port].mutated;
     for (size_t i = 0; i < call.inputs.counts[port]; ++i, ++input) {
       const Tensor* dense = input;
       if (!input->contiguous) dense = &scratch.emplace_back(caller.Gather(*input));
-      if (!guarding && !schema.inputs[port].mutated && OverlapsMutated(schema, call, *dense)) {
+      // Only a result is fenced through a copy: another thread may be watching other arrays.
+      const auto is_result = [&] {
+        return mutated && !OverlapsMutated(schema, call, *dense) &&
+               std::count(aliases.begin(), aliases.end(), input - call.inputs.values.begin());
+      };
+      if (guarding || (fencing && is_result())) {
+        Tensor copy = allocate(*dense, [&] { return "input " + schema.inputs[port].Label(i); });
+        if (const size_t size = copy.bytes()) std::memcpy(copy.data, dense->data, size);
+        dense = &scratch.emplace_back(std::move(copy));
+      } else if (!mutated && OverlapsMutated(schema, call, *dense)) {
+        // NumPy reads such an input as it was before the writes, and so must a kernel.
         dense = &scratch.emplace_back(dense->Copy());
       }
-      if (guarding) {
-        dense = &scratch.emplace_back(dense->Copy(true));
-        guard(*dense, "input " + schema.inputs[port].Label(i));
-      }
-      if (dense != input && (schema.inputs[port].mutated || call.exposed))
+      if (dense != input && (mutated || call.exposed))
         write_backs.emplace_back(scratch.size() - 1, input);
       addresses[Launch::Slot::kInput].push_back(Address(dense->data));
     }
@@ -123,33 +230,31 @@ void Launches::Replay(const Schema& schema, const Call& call, Ports<Tensor>& res
   results.counts = outputs.counts;
   for (size_t i = 0; i < aliases.size(); ++i) {
     const bool fresh = aliases[i] == kFresh;
-    results.values.push_back(fresh ? Tensor::Allocate(outputs.values[i], guarding)
-                                   : call.inputs.values[aliases[i]].Borrowed());
-    if (guarding && fresh) guard(results.values[i], "output " + std::to_string(i));
+    results.values.push_back(
+        fresh ? allocate(outputs.values[i], [&] { return OutputName(schema, outputs, i); })
+              : call.inputs.values[aliases[i]].Borrowed());
     addresses[Launch::Slot::kOutput].push_back(fresh ? Address(results.values[i].data)
                                                      : addresses[Launch::Slot::kInput][aliases[i]]);
   }
   for (const size_t size : workspaces) {
     const Spec bytes{DType::Intern("uint8", 1), {static_cast<int64_t>(size)}};
-    addresses[Launch::Slot::kWorkspace].push_back(
-        Address(scratch.emplace_back(Tensor::Allocate(bytes, guarding)).data));
-    if (guarding) guard(scratch.back(), "a workspace");
+    scratch.push_back(allocate(bytes, [] { return "a workspace"; }));
+    addresses[Launch::Slot::kWorkspace].push_back(Address(scratch.back().data));
   }
 
-  for (const Launch& launch : launches) {
-    SmallVector<uint64_t, 32> slots;
-    for (const auto& [kind, value] : launch.slots) {
-      slots.push_back(kind == Launch::Slot::kScalar ? value : addresses[kind][value]);
-    }
-    if (launch.blocks == 1) {
-      RunBlock(schema.op, launch, slots.begin(), 0);
-    } else {
-      RunBlocks(
-          launch.blocks, [&](uint32_t block) { RunBlock(schema.op, launch, slots.begin(), block); },
-          [&] { caller.Poll(); });
-    }
-  }
+  RunLaunches(schema.op, launches, addresses, &fences, caller);
   for (const auto& [tensor, name] : guards) CheckGuard(schema.op, tensor, name);
+  if (fencing) {
+    if (const void* stray = fences.FindStray()) {
+      Fail(Fault::kCrash, schema.op, "its C++ kernel went out of bounds, to ",
+           fences.Describe(stray), ". Mend it and call it again.");
+    }
+    for (size_t i = 0; i < aliases.size(); ++i) {
+      Tensor& result = results.values[i];
+      if (aliases[i] == kFresh && result.bytes() <= kMostCopied) result = result.Copy();
+    }
+    *proven = true;
+  }
   for (const auto& [copy, original] : write_backs) {
     if (!original->contiguous) {
       caller.Scatter(scratch[copy], *original);

@@ -1,16 +1,20 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "core/caller.h"
+#include "core/guard.h"
 #include "core/schema.h"
 
 namespace wb {
 
 /// One run of a native function, over some number of blocks.
 struct Launch {
-  using Entry = int (*)(const uint64_t* slots, uint32_t block, uint32_t block_count);
+  using Entry = KernelEntry;
 
   struct Slot {
     enum Kind { kScalar, kInput, kOutput, kWorkspace } kind;
@@ -21,6 +25,8 @@ struct Launch {
   Entry entry;  ///< Null if its binary is for another machine.
   uint32_t blocks;
   std::vector<Slot> slots;
+  /// Words on the user's line, given Trap::offsets. They follow a sentence, and may be empty.
+  std::function<std::string(const std::vector<uint64_t>&)> locate = [](auto&) { return ""; };
 };
 
 /// All that an op does for one signature. It holds no address, so it can be replayed.
@@ -35,6 +41,9 @@ struct Launches {
   bool guarded = false;
   Ref origin;  ///< The declarer's own form of all this.
 
+  /// Set once a replay has stayed inside its arrays. Until then they are fenced.
+  std::shared_ptr<std::atomic<bool>> proven = std::make_shared<std::atomic<bool>>();
+
   /// Throws Fault::kContract for a slot or an alias that `call` has nothing for.
   void Validate(const std::string& op, const Call& call) const;
 
@@ -43,6 +52,11 @@ struct Launches {
 
   /// Allocates the outputs and runs the launches in order. An alias borrows from its input.
   void Replay(const Schema& schema, const Call& call, Ports<Tensor>& results, Caller& caller) const;
+
+ private:
+  /// For a call whose arrays cannot all be handed over as they are.
+  void ReplayWithCopies(const Schema& schema, const Call& call, Ports<Tensor>& results,
+                        Caller& caller) const;
 };
 
 }  // namespace wb

@@ -11,19 +11,16 @@
 #include <cstring>
 #include <map>
 
+#include "core/guard.h"
 #include "core/sync.h"
 
 namespace wb {
 namespace {
 
-// Wide enough that a step of a whole row does not clear it. It costs only addresses.
-constexpr size_t kFenceBytes = 1 << 20;
-
 struct Mapping {
   char* start;
   size_t length;
   size_t size;
-  Fence fence;
   std::string name;
 };
 
@@ -31,9 +28,9 @@ auto& mappings = *new std::map<const void*, Mapping>;
 std::atomic<bool> any_mapped{false};
 int fault_descriptor = -1;
 
-void* Map(size_t size, Fence fence) {
+void* Map(size_t size, Fence fence, size_t margin = 0) {
   const size_t page = sysconf(_SC_PAGESIZE);
-  const size_t usable = (size + page - 1) / page * page, length = usable + 2 * kFenceBytes;
+  const size_t usable = (size + margin + page - 1) / page * page, length = usable + 2 * kFenceBytes;
   void* mapped = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   char* const start = static_cast<char*>(mapped);
@@ -43,7 +40,7 @@ void* Map(size_t size, Fence fence) {
   }
   char* const data = start + kFenceBytes + (fence == Fence::kAfter ? usable - size : 0);
   const Lock lock;
-  mappings[data] = {start, length, size, fence, "an array"};
+  mappings[data] = {start, length, size, "an array"};
   any_mapped = true;
   return data;
 }
@@ -87,6 +84,10 @@ void* AllocateBytes(size_t size, bool for_kernel) noexcept {
   return data;
 }
 
+void* AllocateFenced(size_t size, size_t margin) noexcept {
+  return Map(size, Fence::kAfter, margin);
+}
+
 void* ReallocateBytes(void* data, size_t size) noexcept {
   const Mapping* mapping = Find(data);
   if (!mapping) return std::realloc(data, size);
@@ -103,11 +104,7 @@ void FreeBytes(void* data) noexcept {
   const Lock lock;
   munmap(mapping->start, mapping->length);
   mappings.erase(data);
-}
-
-Fence FenceOf(const void* data) {
-  const Mapping* mapping = Find(data);
-  return mapping ? mapping->fence : Fence::kNone;
+  any_mapped = !mappings.empty();
 }
 
 void NameFenced(const void* data, const std::string& name) {
@@ -115,11 +112,13 @@ void NameFenced(const void* data, const std::string& name) {
 }
 
 void ReportFaults(int descriptor) {
+  Guard::Disable();
   fault_descriptor = descriptor;
   struct sigaction action{};
   action.sa_sigaction = OnFault;
   action.sa_flags = SA_SIGINFO;
   for (const int signal : {SIGSEGV, SIGBUS}) sigaction(signal, &action, nullptr);
+  for (const int signal : {SIGFPE, SIGILL, SIGTRAP, SIGABRT}) std::signal(signal, SIG_DFL);
 }
 
 }  // namespace wb

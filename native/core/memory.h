@@ -5,6 +5,9 @@
 
 namespace wb {
 
+/// Wide enough that a step of a whole row does not clear it. It costs only addresses.
+constexpr size_t kFenceBytes = 1 << 20;
+
 /// The side of a buffer that lies flush against pages which cannot be touched.
 enum class Fence { kNone, kAfter, kBefore };
 
@@ -23,8 +26,8 @@ void* AllocateBytes(size_t size, bool for_kernel = false) noexcept;
 void* ReallocateBytes(void* data, size_t size) noexcept;
 void FreeBytes(void* data) noexcept;
 
-/// The fence of memory from AllocateBytes.
-Fence FenceOf(const void* data);
+/// For FreeBytes. It ends at a fence, and has at least `margin` usable bytes before it.
+void* AllocateFenced(size_t size, size_t margin) noexcept;
 
 /// Says what fenced memory is, for the report of a fault. Other memory is ignored.
 void NameFenced(const void* data, const std::string& name);

@@ -47,6 +47,9 @@ struct Callbacks {
   std::function<std::string(const Ref& state)> serialize;
   std::function<void(const Ref& state, const std::string& data)> deserialize;
 
+  /// Asked before each use of a revision that is `watched`. It may outdate what is kept for it.
+  std::function<void()> review = [] {};
+
   /// Where a capability's code is written, for messages.
   std::function<std::string(Capability)> locate = [](Capability) { return "native code"; };
   std::function<void(const std::string&)> warn = [](const std::string&) {};
@@ -74,8 +77,14 @@ struct Revision : Counted<Revision> {
   mutable std::atomic<int> chosen{0};
   AttributeMask infer_reads = kAllAttributes;
   bool infer_reads_state = false;  ///< If so, its answers cannot be cached.
-  std::shared_ptr<void> context;   ///< For whoever made the callbacks.
+  bool stateless = false;
+  std::shared_ptr<void> context;  ///< For whoever made the callbacks.
   mutable SignatureCache<Ports<Spec>> inferred;
+
+  /// Whether something that is kept for it depends on data that may change, or ever did change.
+  mutable std::atomic<bool> watched{false};
+  /// Each grows when such data changes: what instances were made from, and what infer read.
+  mutable std::atomic<uint32_t> instances_epoch{0}, shapes_epoch{0};
 
   const std::string& op() const { return descriptor.op; }
   bool Can(Capability capability) const { return descriptor.capabilities & capability; }

@@ -114,6 +114,15 @@ class SignatureCache {
     }
   }
 
+  void Clear() {
+    std::unique_ptr<Others> others;
+    const Lock lock;
+    others_.swap(others);
+    for (auto& slot : residents_) {
+      if (Resident* resident = slot) resident->replaced = true;
+    }
+  }
+
  private:
   struct Resident {
     Signature signature;

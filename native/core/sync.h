@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <thread>
 
 namespace wb {
@@ -14,6 +15,17 @@ class Lock {
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
 };
+
+/// It moves every few milliseconds, and costs far less than a precise clock.
+inline int64_t CoarseMilliseconds() {
+  timespec now;
+#ifdef CLOCK_MONOTONIC_COARSE
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#else
+  clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
 
 /// Grows in a forked child, where whatever other threads were doing will never finish.
 uint32_t ForkCount(const Lock&);

@@ -15,9 +15,8 @@ namespace {
 
 // No two neighbours are equal, so no fill value reproduces it.
 constexpr auto kGuard = [] {
-  std::array<unsigned char, 256> pattern{};
-  for (size_t i = 0; i < pattern.size(); ++i)
-    pattern[i] = static_cast<unsigned char>(0xa5 + 59 * i);
+  std::array<char, 256> pattern{};
+  for (size_t i = 0; i < pattern.size(); ++i) pattern[i] = static_cast<char>(0xa5 + 59 * i);
   return pattern;
 }();
 
@@ -38,25 +37,40 @@ size_t Spec::bytes() const {
   return static_cast<size_t>(total);
 }
 
-Tensor Tensor::Allocate(const Spec& spec, bool guarded) {
-  const size_t size = spec.bytes();
+std::string_view GuardPattern() { return {kGuard.data(), kGuard.size()}; }
+
+Tensor Tensor::Owning(const Spec& spec, void* data) {
   Tensor tensor;
   tensor.dtype = spec.dtype;
   tensor.shape.assign(spec.shape.begin(), spec.shape.size());
+  tensor.data = data;
+  tensor.owner = Ref::Own(data, Free);
+  return tensor;
+}
+
+Tensor Tensor::Allocate(const Spec& spec, bool guarded) {
+  Tensor tensor;
+  tensor.Reserve(spec, guarded);
+  return tensor;
+}
+
+void Tensor::Reserve(const Spec& spec, bool guarded) {
+  const size_t size = spec.bytes();
   const bool patterned = guarded && Scrutiny::OfThisThread().fence == Fence::kNone;
-  tensor.data = AllocateBytes(patterned ? size + kGuard.size() : size, guarded);
-  if (!tensor.data) throw std::bad_alloc();
-  tensor.owner = Ref::Own(tensor.data, Free);
-  if (patterned) std::memcpy(static_cast<char*>(tensor.data) + size, kGuard.data(), kGuard.size());
+  data = AllocateBytes(patterned ? size + kGuard.size() : size, guarded);
+  if (!data) throw std::bad_alloc();
+  owner = Ref::Own(data, Free);
+  dtype = spec.dtype;
+  shape.assign(spec.shape.begin(), spec.shape.size());
+  if (patterned) std::memcpy(static_cast<char*>(data) + size, kGuard.data(), kGuard.size());
 #ifdef MADV_HUGEPAGE
   // As NumPy does. Otherwise page faults cost a large elementwise kernel more than its work.
   constexpr uintptr_t kPage = 4096, kLarge = 4 << 20;
   if (size >= kLarge) {
-    const uintptr_t skip = kPage - reinterpret_cast<uintptr_t>(tensor.data) % kPage;
-    madvise(static_cast<char*>(tensor.data) + skip, size - skip, MADV_HUGEPAGE);
+    const uintptr_t skip = kPage - reinterpret_cast<uintptr_t>(data) % kPage;
+    madvise(static_cast<char*>(data) + skip, size - skip, MADV_HUGEPAGE);
   }
 #endif
-  return tensor;
 }
 
 void Tensor::Free(void* data) noexcept { FreeBytes(data); }
@@ -68,7 +82,7 @@ Tensor Tensor::Copy(bool guarded) const {
 }
 
 bool Tensor::Overrun() const {
-  return FenceOf(data) == Fence::kNone &&
+  return Scrutiny::OfThisThread().fence == Fence::kNone &&
          std::memcmp(static_cast<char*>(data) + bytes(), kGuard.data(), kGuard.size()) != 0;
 }
 

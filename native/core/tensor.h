@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <string>
+#include <string_view>
 
 #include "core/ref.h"
 #include "core/small_vector.h"
@@ -44,6 +45,9 @@ struct Spec {
 /// Prints as `float32 (3, None)`.
 std::ostream& operator<<(std::ostream& out, const Spec& spec);
 
+/// What follows a guarded tensor.
+std::string_view GuardPattern();
+
 /// Inference reads only the Spec. A tensor with no dtype stands for a gradient that is absent.
 struct Tensor : Spec {
   void* data = nullptr;
@@ -53,6 +57,9 @@ struct Tensor : Spec {
   /// On new, uninitialised memory, which `owner` holds as Free does.
   /// If `guarded`, a known pattern follows the last byte, unless the thread's Scrutiny fences it.
   static Tensor Allocate(const Spec& spec, bool guarded = false);
+  /// The same, on a tensor that is still empty, which spares a call some moves.
+  void Reserve(const Spec& spec, bool guarded = false);
+  static Tensor Owning(const Spec& spec, void* data);
   static void Free(void* data) noexcept;
 
   /// Of a contiguous tensor.

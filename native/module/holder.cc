@@ -80,8 +80,12 @@ py::object Prepare(Holder& holder, const std::string& step, const RevisionHandle
 }  // namespace
 
 void BindHolder(py::module_& m) {
+  py::class_<Rehearsal>(m, "Rehearsal").def(py::init()).def("clear", &Rehearsal::Clear);
+  m.def("swap_rehearsal", Rehearsal::Swap, py::return_value_policy::reference);
+  m.def("rehearsal", Rehearsal::Current, py::return_value_policy::reference);
   py::class_<Holder>(m, "Holder", Traversed<Holder, VisitHolder>())
       .def(py::init(&Open))
+      .def_readwrite("disposable", &Holder::disposable)
       .def_property_readonly("id", &Holder::id)
       .def_property_readonly("closed", &Holder::closed)
       .def_property_readonly("pinned", &Holder::pinned)

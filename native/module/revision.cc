@@ -49,6 +49,18 @@ void BindRevision(py::module_& m) {
            [](const RevisionHandle& self, const std::string& backend) {
              self.revision->chosen = self.revision->FindBackend(backend);
            })
+      .def("watch",
+           [](const RevisionHandle& self, bool on) {
+             const Revision& revision = *self.revision;
+             revision.watched = on || revision.instances_epoch || revision.shapes_epoch;
+           })
+      .def("outdate_instances",
+           [](const RevisionHandle& self) { ++self.revision->instances_epoch; })
+      .def("outdate_shapes",
+           [](const RevisionHandle& self) {
+             self.revision->inferred.Clear();
+             ++self.revision->shapes_epoch;
+           })
       .def("backward", Backward);
 }
 

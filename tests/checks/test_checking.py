@@ -227,6 +227,21 @@ def test_a_hang_is_a_finding(bench, monkeypatch):
     assert result.case[0][0].shape == (7,)
 
 
+@pytest.mark.parametrize("wait", [lambda: None, threading.Event().wait], ids=["loop", "wait"])
+def test_so_is_one_in_python(bench, monkeypatch, wait):
+    monkeypatch.setattr(sandbox, "PATIENCE", 0.5)
+
+    @bench.op
+    def stuck(x):
+        while x.size == 7:
+            wait()
+        return 2 * x
+
+    report = wb.check(stuck, np.ones(8))
+    assert report.failed == ["shape"] and "hangs" in report["shape"].message
+    assert report["shape"].case[0][0].shape == (7,)
+
+
 def test_a_crash_is_a_finding_even_if_the_op_cannot_be_pickled(bench):
     op, lock = doubling("*(volatile float*)nullptr = 0;"), threading.Lock()
     report = wb.check(op, reference=lambda x: (lock, 2 * x)[1])

@@ -389,3 +389,11 @@ def test_the_value_types():
     for wrong, error in [((1,), TypeError), ([1.0], TypeError), ([1] * 26, ValueError)]:
         with pytest.raises(error):
             runtime.TensorDesc(wrong, DataType.DT_FLOAT)
+
+
+def test_a_launch_that_crashes_is_an_error(plugin):
+    op, x = plugin(PROTO, LAUNCH), np.zeros(5, np.int8)
+    platform = {"soc_version": "Ascend910B", "resources": {"g": {"k": 5}}}
+    with pytest.raises(wb.CrashError, match=r"out of bounds, to byte .* of output"):
+        op.holder(options={"extra": 10_000}, platform=platform)(x)
+    assert (op.holder(options={"extra": 0}, platform=platform)(x) == -1).all()

@@ -36,7 +36,8 @@ def test_nothing_is_applied_during_a_cell(kernel, save, folder):
     cell = f"""
         import pathlib, threading
         follower, noticed = bench._follower, threading.Event()
-        follower._watcher._on_change = lambda: (follower._in_background(), noticed.set())[0]
+        follower._watcher._is_due = follower.is_due
+        follower._watcher._on_change = lambda: (follower._in_background(), noticed.set())
         path = pathlib.Path({str(folder / "a.py")!r})
         path.write_text(path.read_text().replace("* 1", "* 2"))
         noticed.clear()
@@ -64,3 +65,31 @@ def test_autoreload_acts_as_a_redefinition_with_or_without_a_watch(kernel, folde
         assert kernel.run("print(f(x), f.revision)") == "3.0 3"
     finally:
         kernel.run("%autoreload 0\nsys.path.pop(); del sys.modules['auto_ops']")
+
+
+def test_a_line_in_a_subshell_does_not_end_the_running_cell(kernel, save):
+    client = kernel.client
+    if "kernel subshells" not in client.kernel_info(reply=True)["content"].get(
+        "supported_features", ()
+    ):
+        return  # An ipykernel before 7 has none.
+    client.control_channel.send(client.session.msg("create_subshell_request", {}))
+    subshell = client.get_control_msg(timeout=60)["content"]["subshell_id"]
+    kernel.quiet(f"f = wb.watch({str(save(a=OP.format(1)))!r}).f")
+
+    def run_beside(text):
+        if text.startswith("begun"):
+            save(a=OP.format(2))
+            for code in ("pass", "go.set()"):
+                request = client.session.msg("execute_request", {"code": code, "silent": False})
+                request["header"]["subshell_id"] = subshell
+                client.shell_channel.send(request)
+
+    cell = "import threading; go = threading.Event(); print('begun', flush=True); go.wait(30); during = f(x)"
+    kernel.run(cell, on_output=run_beside)
+    assert kernel.run("print(during)").endswith("1.0")
+    client.control_channel.send(
+        client.session.msg("delete_subshell_request", {"subshell_id": subshell})
+    )
+    client.get_control_msg(timeout=60)
+    assert kernel.run("print(f(x))").endswith("2.0")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.loading import following
 
 X = np.ones(())
 # Each run of the file reports in, so that tests wait for an event and not for a time.
@@ -97,3 +98,42 @@ def test_the_thread_ends_with_the_last_watched_source(bench, save, end):
     assert set(threading.enumerate()) > before
     bench.reset() if end == "reset" else source.unload()
     assert set(threading.enumerate()) <= before
+
+
+def test_saves_within_one_second_are_seen_beside_a_busy_log(bench, save, folder, ran):
+    source, done = bench.watch(save(a=OP.format(1))), threading.Event()
+
+    def log():
+        with open(folder.parent / "log", "w", buffering=1) as file:
+            while not done.wait(0.001):
+                file.write("step\n")
+
+    threading.Thread(target=log).start()
+    try:
+        for gain in range(2, 6):
+            save(a=OP.format(gain))
+            ran(gain)
+    finally:
+        done.set()
+    assert source.f(X) == 5
+
+
+def test_watching_survives_the_project_being_replaced(bench, save, folder, ran):
+    source = bench.watch(save(project_in_src_in_ops_in_a=OP.format(1)) / "project/src/ops")
+    for gain in (2, 4):
+        (folder / "project").rename(folder / f"old{gain}")
+        for each in (gain, gain + 1):
+            save(project_in_src_in_ops_in_a=OP.format(each))
+            ran(each)
+    assert source.f(X) == 5
+
+
+def test_a_file_that_never_ends_is_stopped_in_the_background(bench, save, ran, monkeypatch):
+    monkeypatch.setattr(following, "BACKGROUND_SECONDS", 0.3)
+    source = bench.watch(save(a=OP.format(1)))
+    save(a=OP.format(2) + "while True: pass")
+    ran(2)
+    assert "a.py:7: it did not return" in str(source.error)
+    save(a=OP.format(3))
+    ran(3)
+    assert source.f(X) == 3

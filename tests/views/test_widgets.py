@@ -1,6 +1,7 @@
 import gc
 import html
 import io
+import random
 import re
 import threading
 from typing import Literal
@@ -291,3 +292,79 @@ def test_a_dashboard_does_not_split_a_cell_into_revisions(kernel):
         board._wake(); board._follow(idle=False)
         assert not bench._catalog.native.names()
     """)
+
+
+def test_looking_changes_no_holder_and_no_generator(bench):
+    @bench.op
+    class total:
+        def __init__(self):
+            self.sum = 0.0
+
+        def execute(self, x):
+            self.sum += x.sum()
+            return x + self.sum
+
+    x, holder = np.full(1, 10.0), total.holder()
+    graph = wb.trace(holder, x)
+    for gain in (1, 2):
+        op = bench.op(
+            lambda x, *, k=gain: k * total(x) + graph(x) + np.random.rand() * random.random(),
+            name="outer",
+        )
+        op.example(x)
+        op(x)
+    np.random.seed(0), random.seed(0)
+    before = repr(bench.holders), np.random.get_state()[1:3], random.getstate()
+    board = wb.dashboard()
+    within(board, widgets.Select)[0].value = "outer"
+    button(board, "Check").click()
+    button(board, "Time").click()
+    assert plot(wb.playground(op)) and "values moved" in words(board)
+    op.diff(), wb.check(op), wb.timeit(op)
+    np.testing.assert_equal(
+        (repr(bench.holders), np.random.get_state()[1:3], random.getstate()), before
+    )
+    assert (total(x), holder(x)) == (40, 40)
+
+
+def test_a_playground_does_not_use_up_the_warning_of_an_older_rule(kernel):
+    kernel.quiet(
+        "f = wb.op(lambda x: 2 * x, name='f')", "f.backward(lambda grad, out, x: 2 * grad);"
+    )
+    kernel.run("wb.playground(f)")
+    kernel.quiet("f = wb.op(lambda x: 3 * x, name='f')")
+    assert "backward rule is older" in kernel.run("f.vjp(x)[1](x)")
+    kernel.quiet("f.vjp(x)[1](x);")
+
+
+ENDLESS = {
+    "python": "@wb.op\ndef f(x):\n    while {0}: pass\n    return x * {1}\n",
+    "cpp": "f = wb.op(lambda x: x, name='f')\nf.infer(lambda x: x)\nf.cpp('void kernel(wb::In<double> x, wb::Out<double> y) {{ for (volatile int on = {0}; on;) {{}} y[0] = {1}; }}')\n",
+    "numba": "import numba\n@numba.njit\ndef h(x):\n    while x[0] * {0} > 0: x = x + 0\n    return x * {1}\nf = wb.op(lambda x: h(x), name='f')\n",
+}
+
+
+@pytest.mark.parametrize("kind", ["python", "cpp", pytest.param("numba", marks=pytest.mark.heavy)])
+def test_a_saved_kernel_that_never_returns_blocks_no_cell(kernel, save, kind):
+    def write(endless, gain):
+        return str(save(a=ENDLESS[kind].format(endless, gain) + "f.example(np.ones(1))"))
+
+    kernel.quiet(
+        "from workbench.views import running; limits = running.WAIT_SECONDS, running.LIMIT_SECONDS"
+    )
+    kernel.quiet(f"f = wb.watch({write(0, 2)!r}).f; f(np.ones(1)); board = wb.dashboard()")
+    kernel.quiet(
+        f"running.WAIT_SECONDS, running.LIMIT_SECONDS = 0.5, {4 if kind == 'numba' else 1}"
+    )
+    ended = "import threading; [t.join() for t in threading.enumerate() if 'view-run' in t.name];"
+    try:
+        write(1, 3)
+        kernel.run("pass")
+        assert "did not return" in kernel.run("print(board._ops._diff.value)")
+        write(0, 4)
+        assert kernel.run("print(f(np.ones(1)))").endswith("[4.]")
+        kernel.quiet(ended)
+        shown = kernel.run("print(board._ops._diff.value)")
+        assert "revision 2 did not return" in shown and "after:  out float64" in shown
+    finally:
+        kernel.run("running.WAIT_SECONDS, running.LIMIT_SECONDS = limits")

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench import _native
 from workbench.checks.subject import Subject
+from workbench.runtime import limits, looking
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -16,7 +17,7 @@ Experiment = Callable[Concatenate[Subject, P], T]
 
 
 class Crash(Exception):
-    """An experiment ended its process. The text says how, with the kernel as its subject."""
+    """An experiment ended its process or hung. The text says how, of the kernel."""
 
 
 class Hang(Crash):
@@ -35,8 +36,11 @@ class Lab:
             _native.allocate_arrays_in_core()
             try:
                 self.subject.scrutinize()
-                with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                quiet = warnings.catch_warnings(action="ignore")
+                with looking.with_stand_ins(), np.errstate(all="ignore"), quiet:
                     return experiment(self.subject, *args, **kwargs)
+            except limits.Overdue:
+                raise Hang from None
             finally:
                 _native.scrutinize(-1, 0, False)
 

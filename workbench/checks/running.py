@@ -1,15 +1,17 @@
 """`wb.check`: from the user's arguments to a report, here or on an executor."""
 
+import contextlib
 import math
 import pickle
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from workbench.checks import sandbox
 from workbench.checks.case import Case
 from workbench.checks.cases.survey import Trial, survey
 from workbench.checks.lab import Lab
@@ -23,6 +25,7 @@ from workbench.checks.search import search
 from workbench.checks.subject import Subject, holder_arguments
 from workbench.errors import CallError, UnsupportedError
 from workbench.live.op import Op
+from workbench.runtime import limits, looking
 from workbench.runtime.examples import Example
 from workbench.schema.arrays import copied, describe
 from workbench.schema.schema import nested
@@ -69,7 +72,8 @@ def check(
     if not subject.backends:
         raise UnsupportedError(f"[{op.name}] has no kernel to check. Give it one.")
     cases = [_as_case(subject, example, int(seed)) for example in examples]
-    with Progress(f"checking {op.name}", len(CHECKS) + 1) as progress, warnings.catch_warnings():
+    progress = Progress(f"checking {op.name}", len(CHECKS) + 1)
+    with progress, warnings.catch_warnings(), looking.leaving_no_trace():
         progress.begin("deriving cases")
         if executor is None:
             verdicts = _here(subject, cases, progress)
@@ -116,8 +120,14 @@ def _as_case(subject: Subject, example: Example, seed: int) -> Case:
     )
 
 
-def _open_lab(subject: Subject) -> Lab:
-    return Sandbox(subject) if subject.can_crash else Lab(subject)
+@contextlib.contextmanager
+def _open_lab(subject: Subject) -> Iterator[Lab]:
+    if subject.can_crash:
+        with Sandbox(subject) as lab:
+            yield lab
+    else:
+        with limits.allowing(sandbox.PATIENCE, first=4 * sandbox.PATIENCE):
+            yield Lab(subject)
 
 
 def _survey(lab: Lab, cases: list[Case], tick: Callable[[], None]) -> list[Trial]:

@@ -56,10 +56,11 @@ def _is_repeatable(lab: Lab, trial: Trial) -> bool:
 
 def _verdict(lab: Lab, name: str, trial: Trial) -> Verdict:
     found, case = trial.admission, trial.case()
-    if found.trouble == "hang" and name != "memory":
+    # A crash or a hang is for one check to report, and an exception for shape or layout.
+    reporter = "memory" if lab.subject.can_crash else "shape"
+    if found.trouble == "hang" and name != reporter:
         return SKIPPED
-    # A crash is for the memory check to report, and an exception for shape or layout.
-    owners = ("memory",) if found.fatal else ("shape", "layout", "memory")
+    owners = (reporter,) if found.fatal else ("shape", "layout", "memory")
     if not case.backends or (not found.runs and name not in owners):
         return SKIPPED
     verdicts = []

@@ -14,6 +14,7 @@ from workbench.checks.case import Case
 from workbench.errors import BuildError, CallError, ContractError, KernelError, StaleError
 from workbench.live.handle import Handle
 from workbench.live.op import Op
+from workbench.runtime import limits, looking
 from workbench.runtime.instance import Instance
 from workbench.runtime.program import Program
 from workbench.schema.arrays import copied
@@ -70,7 +71,8 @@ class Run:
 
     def backward(self, inputs: Ports[Array], upstream: Ports[Any]) -> Ports[Array | None]:
         native = self.instance.program.native
-        return native.backward(self.instance, inputs, self.attributes, self.outputs, upstream)
+        arguments = self.instance, inputs, self.attributes, self.outputs, upstream
+        return limits.limited(lambda: native.backward(*arguments))
 
     def gradients(self, inputs: Ports[Array], upstream: Ports[Any]) -> dict[str, Array]:
         found = labelled(self.schema.inputs, self.backward(inputs, upstream))
@@ -145,6 +147,7 @@ class Subject:
         )
 
     def new_holder(self) -> _native.Holder:
+        looking.drop_stand_ins()
         return self.op._lineage.open_holder(self.arguments, self.program, listed=False)
 
     @cached_property
@@ -152,7 +155,8 @@ class Subject:
         return self.new_holder()
 
     def holder(self) -> _native.Holder:
-        """One that no earlier call has left state in."""
+        """One that no earlier call has left state in, nor in the ops that it calls."""
+        looking.drop_stand_ins()
         return self.new_holder() if self.program.definition.is_class else self._stateless_holder
 
     def scrutinize(self, fill: int = 0, fence: Fence | None = None) -> int:
@@ -173,7 +177,8 @@ class Subject:
         """Unless `shielded`, a write or a wrong infer rule does not stop it, and is not hidden."""
         holder = holder or self.holder()
         record = holder.observe if shielded else holder.expose
-        recorded = record(*case.arguments(self.schema), backend or case.backends[0])
+        arguments = case.arguments(self.schema)
+        recorded = limits.limited(lambda: record(*arguments, backend or case.backends[0]))
         return Run(self.schema, *recorded[1:])
 
     def results(self, case: Case, backend: str | None = None) -> dict[str, Array]:

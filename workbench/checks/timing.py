@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from workbench.cards.model import Bar, Card, Problem, Shown, Table, Value
 from workbench.checks.samples import sample_calls
 from workbench.checks.subject import holder_arguments
+from workbench.live import trials
 from workbench.live.op import Op
 from workbench.live.revision import Revision
+from workbench.runtime import looking
 from workbench.runtime.examples import Example
 from workbench.runtime.program import Program
 
@@ -68,7 +70,8 @@ def timeit(op: Op, args: Any = None, attrs: dict[str, Any] | None = None) -> Tim
     for program in [current, *others][:_REVISIONS]:
         for backend in sorted(program.backends, key=lambda name: name != program.chosen):
             try:
-                seconds, problem = _time(op, program, backend, example), ""
+                with looking.leaving_no_trace():
+                    seconds, problem = _time(op, program, backend, example), ""
             except Exception as error:
                 if not timings:
                     raise
@@ -82,6 +85,6 @@ def _time(op: Op, program: Program, backend: str, example: Example) -> float:
     call._target = op._lineage.open_holder(holder_arguments(op), program, listed=False)
     args, kwargs = example.arguments()
     timer = stopwatch.Timer(lambda: call(*args, **kwargs))
-    timer.timeit(1)
+    trials.attempt(program, lambda: timer.timeit(1))
     number = max(1, int(_SECONDS_PER_ROUND / max(timer.timeit(1), 1e-7)))
     return min(timer.repeat(_ROUNDS, number)) / number

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from workbench.code import origins
+from workbench.code import origins, wrappers
 from workbench.code.bytecode import usage_of
 from workbench.code.snapshot import MISSING, FunctionState, Snapshot, contents
 
@@ -46,13 +46,18 @@ class Freezer:
             return self._copies.setdefault(key, self._copy_class(*snapshot.classes[key]))
         if key in snapshot.modules:
             return self._copy_module(*snapshot.modules[key])
+        if wrapper := wrappers.recognise(value):
+            inner = self._copy(wrapper.function)
+            copy = value if inner is wrapper.function else wrapper.around(inner)
+            return self._copies.setdefault(key, copy)
         kind = type(value)
         if kind is staticmethod or kind is classmethod:
             return kind(self._copy(value.__func__))
         if kind is property:
             return property(*map(self._copy, (value.fget, value.fset, value.fdel)))
         if kind is functools.partial:
-            return functools.partial(self._copy(value.func), *value.args, **value.keywords)
+            keywords = {name: self._copy(each) for name, each in value.keywords.items()}
+            return functools.partial(self._copy(value.func), *self._copy(value.args), **keywords)
         return tuple(map(self._copy, value)) if kind is tuple else value
 
     def _copy_function(self, state: FunctionState) -> Any:
@@ -114,6 +119,8 @@ class Freezer:
         return frozen
 
     def _needs_copy(self, function: Any) -> bool:
+        while wrapper := wrappers.recognise(function):
+            function = wrapper.function
         state = self._snapshot.functions.get(id(function))
         return state is not None and not origins.source_loader(state.function.__globals__)
 

@@ -1,7 +1,6 @@
 """The source text of a revision, as it was when the revision was made."""
 
 import ast
-import functools
 import inspect
 import os
 import textwrap
@@ -109,23 +108,36 @@ def _node(snapshot: Snapshot, code: Any) -> ast.stmt | None:
     line = state.code.co_firstlineno
     around = [
         node
-        for node in _statements("".join(snapshot.texts[id(state.code)][1]))
-        if _first_line(node) <= line <= (node.end_lineno or 0)
-        and (isinstance(node, ast.ClassDef) or not isinstance(code, type))
+        for node in _statements(snapshot.texts[id(state.code)][1]).get(line, [])
+        if isinstance(node, ast.ClassDef) or not isinstance(code, type)
     ]
     starting = [node for node in around if _first_line(node) == line]
     return starting[0] if starting else around[-1] if around else None
 
 
-@functools.lru_cache(maxsize=16)
-def _statements(text: str) -> list[ast.stmt]:
-    """Outer statements come before those inside them."""
+_MOST_PARSED = 16
+#: By the id of a file's lines, which are kept for that. Its ops are listed one after another.
+_PARSED: dict[int, tuple[list[str], dict[int, list[ast.stmt]]]] = {}
+
+
+def _statements(lines: list[str]) -> dict[int, list[ast.stmt]]:
+    """By line, the statements around it, outermost first."""
+    if known := _PARSED.get(id(lines)):
+        return known[1]
+    around: dict[int, list[ast.stmt]] = {}
     try:
-        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)]
+        for node in ast.walk(ast.parse("".join(lines))):
+            if isinstance(node, ast.stmt):
+                for line in range(_first_line(node), (node.end_lineno or 0) + 1):
+                    around.setdefault(line, []).append(node)
     except (SyntaxError, ValueError):
-        return []
+        pass
     except SystemError:  # In early releases of Python 3.11, another thread's parse upsets this one.
-        return _statements(text)
+        return _statements(lines)
+    for oldest in list(_PARSED)[:-_MOST_PARSED]:
+        _PARSED.pop(oldest, None)
+    _PARSED[id(lines)] = lines, around
+    return around
 
 
 def _first_line(node: ast.stmt) -> int:

@@ -73,8 +73,10 @@ def is_users_class(cls: type) -> bool:
     module = sys.modules.get(getattr(cls, "__module__", None) or "")
     if module is None or module.__name__ == "builtins":
         # A class made in an `exec`, or one whose module has been unloaded.
-        members = vars(cls).copy().values()
-        return any(is_users(each.__globals__) for each in members if hasattr(each, "__globals__"))
+        members = vars(cls).copy()
+        scopes = [each.__globals__ for each in members.values() if hasattr(each, "__globals__")]
+        from_statement = not members.keys().isdisjoint({"__weakref__", "__slots__"})
+        return any(map(is_users, scopes)) if scopes else from_statement and module is not None
     return is_users(vars(module))
 
 

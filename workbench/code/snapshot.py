@@ -16,12 +16,11 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from workbench.code import origins
+from workbench.code import origins, probes, wrappers
 from workbench.code.bytecode import Usage, nested_code, usage_of
 from workbench.code.digests import CODE_TYPES, Digest, Opaque, digest
 from workbench.code.origins import Import
-
-MISSING: Any = type("Missing", (), {})()
+from workbench.code.probes import MISSING as MISSING, Probe
 
 _BOOKKEEPING = {
     *("__module__", "__qualname__", "__firstlineno__", "__slotnames__", "_abc_impl"),
@@ -58,12 +57,19 @@ class _Binding:
             return contents(self.place)
         return self.place.get(self.name, MISSING)
 
+    def probe(self, value: Any) -> Probe:
+        if isinstance(self.place, CellType):
+            return probes.attribute(self.place, "cell_contents", value)
+        return probes.item(self.place, self.name, value)
+
 
 class Reach(NamedTuple):
     """The digest of all that some code reaches, and the objects there that are opaque."""
 
     digest: str
     opaque: list[Any]
+    #: The globals, attributes and strings in the code.
+    mentions: set[str]
 
 
 def contents(cell: CellType) -> Any:
@@ -74,8 +80,12 @@ def contents(cell: CellType) -> Any:
 
 
 class Snapshot:
-    def __init__(self, *earlier: "Snapshot") -> None:
-        """Objects that `earlier` saw too keep their digests: mutating one is not an edit."""
+    def __init__(self, *earlier: "Snapshot", reread: bool = False) -> None:
+        """Objects that `earlier` saw too keep their digests: mutating one is not an edit.
+
+        So does large data that any snapshot saw, unless it is to be `reread`.
+        """
+        self._reread = reread
         self.functions: dict[int, FunctionState] = {}
         self.classes: dict[int, tuple[type, dict[str, Any]]] = {}
         self.modules: dict[int, tuple[ModuleType, dict[str, Any]]] = {}
@@ -93,9 +103,12 @@ class Snapshot:
         self._opaque: list[Any] = []
         self._module_visits: set[tuple[int, frozenset[str] | None]] = set()
 
+    def take(self, label: str, value: Any) -> None:
+        self._facts.append((None, f"{label} {self._token(value)}"))
+
     def add(self, label: str, value: Any) -> str:
         """Take in a value and all that it reaches. Return the digest so far."""
-        self._facts.append((None, f"{label} {self._token(value)}"))
+        self.take(label, value)
         while self._queue:
             item = self._queue.popleft()
             if isinstance(item, type):
@@ -109,7 +122,11 @@ class Snapshot:
         """That of one value by itself, with its data as this snapshot saw it."""
         alone = Snapshot(self)
         alone._assigned |= self._assigned
-        return Reach(alone.add(label, value), list(alone.opaque()))
+        return alone.so_far(alone.add(label, value))
+
+    def so_far(self, digest: str) -> Reach:
+        usages = (usage_of(state.code) for state in self.functions.values() if state.users)
+        return Reach(digest, list(self.opaque()), {name for u in usages for name in u.mentions})
 
     def finish(self) -> None:
         self._known = {}
@@ -127,18 +144,14 @@ class Snapshot:
     def _shared(self, binding: _Binding) -> bool:
         return self.is_shared(binding.place, binding.name)
 
-    def watched_values(self) -> list[Any]:
-        """What the names that a cell could rebind stand for now."""
-        values = [binding.now() for binding in self._watched]
+    def probes(self, *, as_now: bool) -> list[Probe]:
+        """They fail once a cell has rebound a name, since the snapshot was made or since now."""
+        found = [b.probe(b.now() if as_now else b.value) for b in self._watched]
         for state in self._patchable:
-            values += [state.function.__code__, state.function.__defaults__]
-        return values
-
-    def original_values(self) -> list[Any]:
-        values = [binding.value for binding in self._watched]
-        for state in self._patchable:
-            values += [state.code, state.defaults]
-        return values
+            for name, then in (("__code__", state.code), ("__defaults__", state.defaults)):
+                value = getattr(state.function, name) if as_now else then
+                found.append(probes.attribute(state.function, name, value))
+        return found
 
     def watched_globals(self, namespace: object) -> set[str]:
         return {binding.name for binding in self._watched if binding.place is namespace}
@@ -161,6 +174,22 @@ class Snapshot:
         code = (each for data in self._data.values() for each in data.code)
         return {str(getattr(each, "__module__", "")).partition(".")[0] for each in code}
 
+    def is_whole(self) -> bool:
+        """Whether its digest would show any change to the data that it reaches."""
+        hidden = any(issubclass(type(each), Iterator) for each in self.opaque())
+        return not hidden and all(data.whole for data in self._data.values())
+
+    def namespaces(self) -> list[dict[str, Any]]:
+        """The globals of the user's functions and modules in it."""
+        found = [state.function.__globals__ for state in self.functions.values() if state.users]
+        found += [vars(module) for module, _ in self.modules.values()]
+        return list({id(each): each for each in found}.values())
+
+    def assigned_names(self) -> set[str]:
+        """The variables and attributes that the code assigns."""
+        usages = [usage_of(state.code) for state in self.functions.values()]
+        return {n for u in usages for n in (*u.assigns, *u.assigns_cells, *u.assigns_attributes)}
+
     def data_digest(self, value: Any) -> str:
         return self._data[id(value)].text
 
@@ -170,13 +199,17 @@ class Snapshot:
         if issubclass(type(value), CODE_TYPES):
             return self._code_token(value)
         if id(value) not in self._data:
-            self._data[id(value)] = self._known.get(id(value)) or digest(value)
+            self._data[id(value)] = self._known.get(id(value)) or digest(
+                value, reuse=not self._reread
+            )
         data = self._data[id(value)]
         return " ".join([data.text, *map(self._code_token, data.code)])
 
     def _code_token(self, value: Any) -> str:
         if isinstance(value, ModuleType):
             return self._module_token(value, None)
+        if wrapper := wrappers.recognise(value):
+            return f"compiled {self._token(wrapper.function)}"
         if name := _installed_name(value):
             return name
         if id(value) not in self._numbers:
@@ -267,13 +300,12 @@ class Snapshot:
         loader = origins.source_loader(namespace)
         for statement, variable in usage.imports.items():
             try:
-                module = (
-                    loader.import_local(statement) if loader else _imported(statement, namespace)
-                )
+                local = loader.import_local(statement) if loader else None
             except ImportError:
                 if not state.code.co_exceptiontable:  # Else the function may be expecting this.
                     raise
                 continue
+            module = local or _imported(statement, namespace)
             if module is not None and origins.is_users(vars(module)):
                 state.imports[statement] = module
                 name, taken, _ = statement
@@ -325,3 +357,16 @@ def _imported(statement: Import, namespace: Mapping[str, Any]) -> ModuleType | N
 def _read_lines(filename: str, namespace: dict[str, Any]) -> list[str]:
     linecache.checkcache(filename)
     return linecache.getlines(filename, namespace)
+
+
+def imported_by(function: FunctionType) -> dict[str, tuple[ModuleType, str]]:
+    """By variable, the user's module that an import in the body gives, and any name taken."""
+    found, namespace = dict[str, tuple[ModuleType, str]](), function.__globals__
+    loader = origins.source_loader(namespace)
+    for statement, variable in usage_of(function.__code__).imports.items():
+        with contextlib.suppress(ImportError):
+            module = (loader and loader.import_local(statement)) or _imported(statement, namespace)
+            if module is not None and origins.is_users(vars(module)):
+                first, *others = statement[1] or [""]
+                found |= {variable: (module, first), **{name: (module, name) for name in others}}
+    return found

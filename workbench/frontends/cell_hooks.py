@@ -1,10 +1,13 @@
 """Tells the runtime when cells start and end, and applies watched edits between them."""
 
 import sys
+import threading
 import weakref
 from types import FrameType
 from typing import Any
 
+from workbench import _native
+from workbench.loading import imported, reads
 from workbench.loading.following import followers
 from workbench.runtime import catalog
 from workbench.runtime.cells import Cell, notebook
@@ -13,19 +16,35 @@ from workbench.runtime.cells import Cell, notebook
 class CellHooks:
     def __init__(self, shell: Any) -> None:
         self._shell = weakref.proxy(shell)
-        #: IPython's description of each running cell, and ours.
-        self._running: list[tuple[Any, Cell]] = []
+        self._by_thread = threading.local()
+        reads.install()
+        notebook.autoreloads = self._autoreloads
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
         for info in _cells_on_the_stack():  # `import workbench` is usually itself in a cell.
             self._begin(info)
+
+    @property
+    def _running(self) -> list[tuple[Any, Cell]]:
+        """IPython's description of each cell that this thread is running, and ours."""
+        running: list[tuple[Any, Cell]] = vars(self._by_thread).setdefault("running", [])
+        return running
+
+    def _autoreloads(self) -> bool:
+        magics = self._shell.magics_manager.registry.get("AutoreloadMagics")
+        return bool(magics and magics._reloader.enabled and magics._reloader.check_all)
 
     def _before(self, info: Any) -> None:
         depth = len(_cells_on_the_stack())
         while len(self._running) >= max(depth, 1):  # An interrupt can keep `_after` from running.
             self._end(failed=True)
         self._begin(info)
+        _native.rearm_signals()  # The kernel has just set its own handler for Ctrl-C.
         if len(self._running) > 1:
+            return
+        if notebook.runs_beside(self._running[0][1]):
+            if any(follower.is_due() for follower in followers):
+                print("workbench: edits wait until no other cell is running", file=sys.stderr)
             return
         for follower in list(followers):
             follower.catch_up()
@@ -39,7 +58,7 @@ class CellHooks:
         # It is also called for empty cells, which `_before` is not, and with None after a crash.
         if self._running and (result is None or result.info is self._running[-1][0]):
             self._end(failed=result is None or not result.success)
-            for listener in () if self._running else tuple(notebook.after_cell):
+            for listener in () if notebook.running else tuple(notebook.after_cell):
                 listener()
 
     def _begin(self, info: Any) -> None:
@@ -49,6 +68,7 @@ class CellHooks:
             try:
                 with notebook.gate:
                     notebook.running.append(cell)
+                    notebook.started += 1
                 break
             except KeyboardInterrupt:  # The user is tired of waiting for a background reload.
                 for follower in list(followers):
@@ -58,6 +78,7 @@ class CellHooks:
     def _end(self, *, failed: bool) -> None:
         _, cell = self._running.pop()
         try:
+            imported.note_new()
             catalog.end_cell(cell, failed=failed)
         finally:
             notebook.running.remove(cell)

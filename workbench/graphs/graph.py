@@ -8,13 +8,14 @@ from typing import Any, Self
 from workbench import _native, errors
 from workbench.cards.model import Card, Shown
 from workbench.errors import CallError, StaleError
-from workbench.graphs.globals import Globals
+from workbench.graphs import globals
 from workbench.graphs.gradients import GraphPullback, Tape
 from workbench.graphs.plans import Place, Plan
 from workbench.graphs.showing import drawn, listed
 from workbench.graphs.tracing import Trace
 from workbench.graphs.values import Number, map_leaves, match_leaves
 from workbench.live import text
+from workbench.runtime import looking
 from workbench.runtime.events import some
 from workbench.runtime.locks import Lock, uninterrupted
 from workbench.schema import arrays
@@ -52,6 +53,14 @@ class Graph(Shown, text.Suggesting):
         self._flat = all(type(part) is Place for part in self._layout)
         given = self._inputs(self._leaves(arguments), (), specs=True)
         self._retrace([Spec(each.shape, each.dtype) for each in given])
+        if large := self._globals.unwatched:
+            errors.warn(
+                f"{some(large)} is too large to watch, so the graph of {self._name} will not "
+                "notice a change to it in place. Trace it again after one."
+            )
+
+    def _callees(self) -> list[Any]:
+        return [node.holder._lineage for node in self._plan.trace.nodes] if self._plan else []
 
     def _usage(self) -> str:
         takes = text.count(len(self._layout), "argument")
@@ -106,7 +115,7 @@ class Graph(Shown, text.Suggesting):
         return self._plan
 
     def _warn_of_changed_globals(self) -> None:
-        if changed := self._globals.take_changed():
+        if not looking.active() and (changed := self._globals.take_changed()):
             errors.warn(
                 f"The graph of {self._name} was traced with an earlier {some(changed)}, and "
                 "follows only edits to ops. Trace it again."
@@ -189,8 +198,9 @@ class Graph(Shown, text.Suggesting):
         gc.disable()
         try:
             trace.run(self.__wrapped__)
-            self._globals = Globals(self.__wrapped__)
-            self._plan = Plan(trace, trace.bindings)
+            plan = Plan(trace, trace.bindings)
+            self._globals = globals.watch(self.__wrapped__, plan.constants)
+            self._plan = plan
         finally:
             if collecting:
                 gc.enable()

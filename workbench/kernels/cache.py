@@ -1,14 +1,17 @@
-"""Built binaries, kept on disk by the hash of all that went into them.
+"""Built binaries, kept on disk by the hash of their source and command.
 
-An entry is its binary's digest and then the binary. It is written under another name and then
-renamed, so processes need no lock. The cache is only a cache: failing to use it is no error.
+An entry is a digest, a line of JSON with the other files that went into the binary, and the
+binary. It is written under another name and then renamed, so processes need no lock. The cache
+is only a cache: failing to use it is no error.
 """
 
 import contextlib
 import hashlib
+import json
 import os
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from workbench.kernels.launches import cache_folder
 
@@ -16,27 +19,54 @@ MAX_BYTES = 128 * 2**20
 _DIGEST_BYTES = 32
 
 
+class Built(NamedTuple):
+    binary: bytes
+    #: The files that the compiler and the linker read, each with its `version`.
+    read: dict[str, str]
+
+
+def is_system(path: str) -> bool:
+    return path.startswith(("/usr/", "/lib", "/Library/", "/Applications/"))
+
+
+def version(path: str) -> str:
+    """It changes with the file. The system's are many and large, and are not edited by hand."""
+    try:
+        if is_system(path):
+            status = os.stat(path)
+            return f"{status.st_size} {status.st_mtime_ns}"
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "missing"
+
+
 def _folder() -> Path:
     return Path(cache_folder(), "kernels")
 
 
-def fetch(key: str) -> bytes | None:
-    """The binary, unless it is missing or damaged."""
+def fetch(key: str) -> Built | None:
+    """None if it is missing or damaged, or a file that went into it has changed."""
     try:
         entry = (_folder() / key).read_bytes()
     except OSError:
         return None
     with contextlib.suppress(OSError):
         os.utime(_folder() / key)
-    digest, binary = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
-    return binary if hashlib.sha256(key.encode() + binary).digest() == digest else None
+    digest, body = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+    if hashlib.sha256(key.encode() + body).digest() != digest:
+        return None
+    line, _, binary = body.partition(b"\n")
+    read = json.loads(line)
+    return Built(binary, read) if all(version(path) == read[path] for path in read) else None
 
 
-def store(key: str, binary: bytes) -> None:
+def store(key: str, built: Built) -> None:
+    body = json.dumps(built.read).encode() + b"\n" + built.binary
     with contextlib.suppress(OSError):
         _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as file:
-            file.write(hashlib.sha256(key.encode() + binary).digest() + binary)
+            file.write(hashlib.sha256(key.encode() + body).digest() + body)
         os.replace(file.name, _folder() / key)
         _trim()
 

@@ -1,5 +1,6 @@
 """Running the C++ compiler."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -10,11 +11,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterable
 from pathlib import Path
 
-from workbench import _native
+from workbench import _native, errors
+from workbench.code.origins import display_path, is_installed
 from workbench.errors import BuildError
-from workbench.kernels import cache, texts
+from workbench.kernels import cache, lines, texts
+from workbench.kernels.cache import Built
 from workbench.kernels.texts import CppText
 
 _INCLUDE = Path(_native.__file__).parent / "include"
@@ -22,6 +27,7 @@ _FLAGS = [
     "-std=c++17",
     "-O3",
     "-fno-math-errno",
+    "-g1",  # Lines, for the report of a crash.
     "-Werror=return-type",  # A kernel that forgets its status would crash.
     "-fPIC",
     "-shared",
@@ -29,25 +35,49 @@ _FLAGS = [
     "-fvisibility-inlines-hidden",
 ]
 _MOST_LINES = 25
+_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+#: The version of each shared library that a kernel has been linked with.
+_LINKED: dict[str, str] = {}
 
 
-def build(cpp: CppText, before: str = "", after: str = "") -> bytes:
+def build(cpp: CppText, before: str = "", after: str = "") -> Built:
     """A shared library from the source, with generated code on either side of it."""
     command, key = recipe(cpp, before, after)
-    binary = cache.fetch(key)
-    if binary is None:
-        binary = _compile(command, cpp, before, after)
-        cache.store(key, binary)
-    return binary
+    built = cache.fetch(key)
+    if built is None:
+        began = time.time_ns()
+        built = _compile(command, cpp, before, after)
+        with contextlib.suppress(OSError):  # What was saved meanwhile may not be in the binary.
+            if all(os.stat(path).st_ctime_ns < began for path in built.read):
+                cache.store(key, built)
+    lines.remember(built.binary, cpp)
+    _warn_of_loaded_libraries(built)
+    return built
+
+
+def users_files(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if not (cache.is_system(path) or is_installed(path))]
+
+
+def _warn_of_loaded_libraries(built: Built) -> None:
+    for path, version in built.read.items():
+        if path.endswith((".so", ".dylib")) and _LINKED.setdefault(path, version) != version:
+            _LINKED[path] = version
+            errors.warn(
+                f"{display_path(path)} has changed, but a process cannot load a shared library "
+                "twice, so kernels still run the old one. Put its sources or a static library in "
+                "CXXFLAGS instead."
+            )
 
 
 def recipe(cpp: CppText, before: str = "", after: str = "") -> tuple[tuple[str, ...], str]:
-    """The compiler's command, and a hash of everything that decides what it would make."""
+    """The compiler's command, and a hash of what decides which files it would read."""
     command = _command(os.getenv("CXX", ""), os.getenv("CXXFLAGS", ""), os.getenv("PATH", ""))
     whole = "\n".join([before, *(text for _, text in cpp.files)])
     headers = texts.included(whole, os.devnull, texts.read_file, _search_path(command))
     ingredients = cpp.files, before, after, command, [*headers.values()], _toolchain(command[0])
-    return command, hashlib.sha256(repr(ingredients).encode()).hexdigest()
+    variables = [os.getenv(name) for name in _VARIABLES]
+    return command, hashlib.sha256(repr((ingredients, variables)).encode()).hexdigest()
 
 
 @functools.lru_cache(maxsize=8)
@@ -69,7 +99,8 @@ def _command(compiler: str, flags: str, search: str) -> tuple[str, ...]:
     command += ["-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
     # Without this, GCC shares statics between all the revisions of a kernel.
     command += ["-fno-gnu-unique"] * (b"Free Software Foundation" in version)
-    command += ["-Wl,-z,defs,-Bsymbolic"] * (sys.platform == "linux")
+    if sys.platform == "linux":  # A large local array must not step over the end of the stack.
+        command += ["-Wl,-z,defs,-Bsymbolic", "-fstack-clash-protection"]
     return (*command, *extra)
 
 
@@ -78,7 +109,7 @@ def _search_path(command: tuple[str, ...]) -> list[str]:
     for flag, following in zip(command, (*command[1:], ""), strict=True):
         if match := re.fullmatch(r"(?:-I|-iquote|-isystem)(.*)", flag):
             folders.append(os.path.abspath(match[1] or following))
-    variables = os.pathsep.join(os.getenv(name, "") for name in ("CPATH", "CPLUS_INCLUDE_PATH"))
+    variables = os.pathsep.join(os.getenv(name, "") for name in _VARIABLES[:2])
     return folders + [os.path.abspath(each) for each in variables.split(os.pathsep) if each]
 
 
@@ -94,7 +125,7 @@ def _processor() -> object:
     return platform.machine(), re.findall(r"^(?:flags|Features)\s*:.*", description, re.M)[:1]
 
 
-def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) -> bytes:
+def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) -> Built:
     with tempfile.TemporaryDirectory() as folder:
         root, output = Path(folder, "source"), Path(folder, "kernel.so")
         for name, text in cpp.files:
@@ -107,15 +138,37 @@ def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) ->
         # Libraries in CXXFLAGS have to come after the source.
         libraries = [flag for flag in command if flag.startswith("-l")]
         arguments = [flag for flag in command if flag not in libraries]
-        arguments += [include, str(unit), "-o", str(output), *libraries]
-        done = subprocess.run(arguments, capture_output=True, env={**os.environ, "LC_ALL": "C"})
+        arguments += [include, f"-ffile-prefix-map={folder}={lines.FOLDER}", str(unit)]
+        rules = Path(folder, "rules")
+        done = _run(*arguments, "-o", str(output), "-MD", "-MF", str(rules), "-Wl,-t", *libraries)
+        listed = texts.read_file(str(rules)) or b""
+        if any(re.search(r"^@|\.(c|cc|cpp|cxx|C|S)$", flag) for flag in command[1:]):
+            listed = _run(*arguments, "-M").stdout  # Each source wrote over the rules of the last.
+        read = _files_read(command, listed, done.stdout, folder)
         if done.returncode != 0 or not output.exists():
             report = done.stderr.decode(errors="replace").replace(f"{root}{os.sep}", "")
             report = report.replace(f"{folder}{os.sep}", "").replace(f"{_INCLUDE}{os.sep}", "")
-            raise BuildError(
+            error = BuildError(
                 _abridge(report) or f"{command[0]} failed with status {done.returncode}."
             )
-        return output.read_bytes()
+            error._read = list(read)
+            raise error
+        return Built(output.read_bytes(), read)
+
+
+def _run(*arguments: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(arguments, capture_output=True, env={**os.environ, "LC_ALL": "C"})
+
+
+def _files_read(command: tuple[str, ...], rules: bytes, linked: bytes, own: str) -> dict[str, str]:
+    """From the compiler's rules for make, the linker's trace, and any file of flags."""
+    words = re.findall(r"(?:\\ |\S)+", os.fsdecode(rules))
+    paths = [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
+    for line in os.fsdecode(linked).splitlines():  # Linkers write lib.a(member) or (lib.a)member.
+        paths += [line, *re.split(r"[()]", line)]
+    paths += [flag.removeprefix("@") for flag in command[1:]]
+    existing = [path for path in paths if os.path.isfile(path) and not path.startswith(own)]
+    return {path: cache.version(path) for path in existing}
 
 
 def _abridge(report: str) -> str:

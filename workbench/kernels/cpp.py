@@ -81,12 +81,13 @@ def build_kernel(source: str) -> bytes:
     """
     if not isinstance(source, str):
         raise BuildError(f"build_kernel got {describe(source)}. Give it C++ source text.")
-    return compiler.build(texts.from_text(source, "source"), "#include <cstdint>")
+    return compiler.build(texts.from_text(source, "source"), "#include <cstdint>").binary
 
 
 @functools.cache
 def _conversions() -> bytes:
-    return compiler.build(CppText((("conversions", _CONVERSIONS),)), "#include <wb/kernel.h>")
+    text = CppText((("conversions", _CONVERSIONS),))
+    return compiler.build(text, "#include <wb/kernel.h>").binary
 
 
 class CppKernel(Kernel):
@@ -99,6 +100,8 @@ class CppKernel(Kernel):
         self._recipe = compiler.recipe(cpp)[1] if recipe is None else recipe
         self.listing = "".join(f"\n// {name}\n{text.strip()}\n" for name, text in cpp.files)[1:]
         self._binaries: dict[tuple[str, ...], bytes] = {}
+        #: The user's other files that went into its first binary, such as those in CXXFLAGS.
+        self.read: list[str] = []
 
     def __reduce__(self) -> Any:
         return load_cpp, (self.cpp.files, self._recipe)
@@ -176,10 +179,14 @@ class CppKernel(Kernel):
             ]
             includes = "\n".join(f"#include <{name}>" for name in ["wb/kernel.h", *used])
             try:
-                binary = compiler.build(self.cpp, includes, entry)
+                binary, read = compiler.build(self.cpp, includes, entry)
             except BuildError as error:
-                raise BuildError(f"[{schema.name}] {kernel} could not be built.\n{error}") from None
+                error.args = (f"[{schema.name}] {kernel} could not be built.\n{error}",)
+                raise
             load_binary(binary)
+            if not self._binaries:
+                self.read = compiler.users_files(read)
+                self._recipe += "".join(read[path] for path in self.read)
             self._binaries[types] = binary
         return self._binaries[types]
 

@@ -59,6 +59,11 @@ class Launch:
         except (OSError, AttributeError):
             return 0
 
+    def _locate(self, offsets: list[int]) -> str:
+        from workbench.kernels import lines
+
+        return lines.locate(self.binary, offsets)
+
 
 class Declaration(NamedTuple):
     launches: list[Launch]

@@ -5,14 +5,18 @@ from typing import Any
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
 from workbench.runtime import pickling
-from workbench.runtime.catalog import Step
+from workbench.runtime.lineage import Step
 from workbench.runtime.program import Program
 
 
 def reduce(op: Op) -> tuple[Any, ...]:
     def program_of(value: Any) -> Program | None:
-        return value._program() if type(value) is Op else None
+        if type(value) is not Op:
+            return None
+        value._lineage.workers.note_pickled()
+        return value._program()
 
+    op._lineage.workers.note_pickled()
     return restore, pickling.dumps(op._program(), program_of)
 
 

@@ -3,18 +3,19 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from workbench.code import origins
 from workbench.errors import BuildError, CallError, UnsupportedError
-from workbench.kernels import texts
+from workbench.kernels import compiler, texts
 from workbench.kernels.cpp import CppKernel
 from workbench.kernels.launches import Launches
 from workbench.loading.disk import Disk
 from workbench.loading.followed import FollowedFiles
 from workbench.loading.modules import Unit
 from workbench.runtime.fingerprints import Fingerprint
+from workbench.runtime.lineage import KEPT_REVISIONS
 from workbench.runtime.program import Program
 from workbench.schema.arrays import describe
 
@@ -52,25 +53,34 @@ def _attach_following(
     """Attach it now, and again whenever a file that was read for it changes."""
     catalog, lineage = op._catalog, op._lineage
     seen, loader = Disk(), _loader()
-    kernel = _built(op, read(_reader(loader or seen)))
-    catalog.attach(lineage, kernel)
+    made: list[CppKernel] = []
+
+    def make(files: Disk | Unit) -> CppKernel:
+        others: Sequence[str] = ()
+        try:
+            made.append(_built(op, read(_reader(files))))
+            others = made[-1].read
+        except BuildError as error:
+            others = compiler.users_files(error._read)
+            raise
+        finally:
+            for path in map(os.path.abspath, others):
+                files.note_open(path, False) if isinstance(files, Unit) else files.version(path)
+        del made[:-KEPT_REVISIONS]
+        return made[-1]
+
+    catalog.attach(lineage, kernel := make(loader or seen))
     if loader:  # The source reloads with all that its files read.
         return
-
-    def remake(disk: Disk) -> None:
-        nonlocal kernel
-        kernel = _built(op, read(_reader(disk)))
-        catalog.renew(lineage, kernel)
-
-    def wanted() -> bool:
-        definition = catalog.newest(lineage)
-        attached = definition.kernels.get(kernel.name) if definition else None
-        return lineage.rolled_back or getattr(attached, "cpp", None) == kernel.cpp
-
-    if is_file or len(kernel.cpp.files) > 1:
-        op._bench._follower.follow(op.name, FollowedFiles(seen, remake, wanted))
-    elif lineage.followed:
-        op._bench._follower.follow(op.name, None)
+    files = FollowedFiles(
+        lineage,
+        seen,
+        lambda disk: catalog.renew(lineage, make(disk)),
+        lambda definition: definition.kernels.get(kernel.name) in made,
+    )
+    lineage.followed = None
+    if is_file or len(kernel.cpp.files) > 1 or kernel.read:
+        op._bench._follower.follow(files)
 
 
 def _reader(files: Disk | Unit) -> texts.Reader:

@@ -1,13 +1,17 @@
 """How two revisions of an op differ, in their source and on the op's examples."""
 
+import contextlib
 import difflib
+import threading
 import warnings
 from typing import Any
 
 import numpy as np
 
 from workbench.cards.model import Card, Code, Shown, Stack
+from workbench.live import trials
 from workbench.live.revision import Revision
+from workbench.runtime import looking
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
@@ -29,6 +33,10 @@ class Diff(Shown):
         self._lines += difflib.unified_diff(texts[0], texts[1], labels[0], labels[1], lineterm="")
         same = f"{labels[0]} and revision {new.number} have the same source text"
         self._remark = f"revision {old.number} to {new.number}" if self._lines else same
+        with looking.leaving_no_trace():
+            self._run_examples(lineage, old, new)
+
+    def _run_examples(self, lineage: Lineage, old: Program, new: Program) -> None:
         for number, kept in enumerate(lineage.examples, 1):
             call = f"example {number}: {new.name}{kept.example}"
             for remark, backends in _pairs(old, new).items():
@@ -68,11 +76,14 @@ def _run(
     """The outputs and mutated inputs by name. A fresh holder keeps the user's state out of it."""
     schema = program.definition.schema
     args, kwargs = example.arguments()
+    # The filters are the whole process's, so a view's thread must not touch them.
+    on_main = threading.current_thread() is threading.main_thread()
+    quiet = warnings.catch_warnings(action="ignore") if on_main else contextlib.nullcontext()
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with quiet, np.errstate(all="ignore"):
             inputs, _ = program.binder.bind(args, kwargs)
-            result = Revision(lineage, program, backend)(*args, **kwargs)
+            revision = Revision(lineage, program, backend)
+            result = trials.attempt(program, lambda: revision(*args, **kwargs))
     except Exception as error:
         return error
     outputs = schema.ports_of(result)

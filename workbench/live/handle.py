@@ -27,6 +27,9 @@ class Handle(Opaque, text.Suggesting, _native.Callable):
         """The holder that a call made now goes to."""
         raise NotImplementedError
 
+    def _callees(self) -> list[Lineage]:
+        return [self._lineage]
+
     def _instance(self) -> Instance:
         """The instance that a call made now runs."""
         instance: Instance = self._route().follow()

@@ -14,6 +14,7 @@ from workbench.live import summaries, text
 from workbench.live.handle import Handle
 from workbench.live.holder import Holder
 from workbench.live.revision import Revision, Revisions, revision_of
+from workbench.runtime import looking
 from workbench.runtime.attachments import Rule
 from workbench.runtime.definition import Definition
 from workbench.runtime.examples import Example
@@ -50,6 +51,7 @@ class Op(Shown, Handle):
     def __init__(self, bench: "Workbench", lineage: Lineage) -> None:
         self._bench, self._catalog, self._lineage = bench, bench._catalog, lineage
         self._default: Holder | None = None
+        self._spare: _native.Holder | None = None
         self.__name__ = self.__qualname__ = lineage.name
 
     def _route(self) -> _native.Holder:
@@ -60,6 +62,11 @@ class Op(Shown, Handle):
         catalog.current(lineage)
         if self._target is not None and not self._target.closed:
             return self._target
+        if looking.active():  # It must not leave a default holder behind.
+            if self._spare is None or self._spare.closed:
+                self._spare = lineage.open_holder({}, listed=False)
+                self._spare.disposable = False
+            return self._spare
         with catalog.lock:
             if self._target is None or self._target.closed:
                 self._target = lineage.default_holder = lineage.open_holder({})

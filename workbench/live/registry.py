@@ -72,6 +72,9 @@ class Registry(Shown, Opaque, Mapping[str, Op]):
             return self[name]
         raise text.no_attribute(self, name)
 
+    def _op_table(self) -> Mapping[str, object]:
+        return self._catalog.lineages
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
 

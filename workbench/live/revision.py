@@ -27,6 +27,7 @@ class Revision(Shown, Handle):
             )
         if self._target is None or self._target.closed:
             self._target = self._lineage.open_holder({}, program, listed=False)
+            self._target.disposable = False
             program.own_holders.add(self._target)
         return self._target
 

@@ -67,6 +67,9 @@ class Source(Shown, Opaque):
             )
         raise error
 
+    def _op_table(self) -> Mapping[str, object]:
+        return self._bench._catalog.lineages
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._state.claims]
 

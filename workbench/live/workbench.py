@@ -4,13 +4,13 @@ import contextlib
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, overload
 
 from workbench import _native
 from workbench.code.digests import Opaque
-from workbench.errors import DefinitionError, InUseError, LoadError
-from workbench.live import text
+from workbench.errors import DefinitionError, InUseError
+from workbench.live import sending, text
 from workbench.live.bridge import Bridge
 from workbench.live.holder import Holders
 from workbench.live.op import Op
@@ -22,7 +22,7 @@ from workbench.loading.source import SourceState
 from workbench.runtime import extensions, files, hooks
 from workbench.runtime.catalog import Catalog
 from workbench.runtime.cells import notebook
-from workbench.runtime.claims import Changes, combine
+from workbench.runtime.claims import Changes
 from workbench.runtime.definition import read_definition
 from workbench.runtime.hooks import Hook
 from workbench.runtime.locks import Lock, uninterrupted
@@ -137,7 +137,7 @@ class Workbench(Opaque, text.Suggesting):
         return self._source(state)
 
     def reload(self) -> Changes:
-        """Apply what has changed on disk to every loaded source.
+        """Apply what has changed on disk to every source, and to the modules that ops import.
 
         Returns
         -------
@@ -151,19 +151,11 @@ class Workbench(Opaque, text.Suggesting):
         BuildError
             If a file given to `op.cpp` no longer builds.
         """
-        try:
-            with self._loader.lock:
-                try:
-                    changes = self._loader.reload(self._loader.sources)
-                except LoadError:
-                    self._follower.refresh_files()
-                    raise
-                return combine(changes, self._follower.reload_files())
-        finally:
-            self._follower.rewatch()
+        return self._follower.reload()
 
     def _source(self, state: SourceState) -> Source:
         if not isinstance(state.handle, Source):
+            sending.install()
             state.handle = Source(self, state)
         return state.handle
 
@@ -197,6 +189,9 @@ class Workbench(Opaque, text.Suggesting):
             return new
 
         return add if hook is None else add(hook)
+
+    def _op_table(self) -> Mapping[str, object]:
+        return self._catalog.lineages
 
     def _all_hooks(self) -> list[Hook]:
         from_files = [hook for source in self._loader.sources for hook in source.hooks]

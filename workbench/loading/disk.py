@@ -1,10 +1,16 @@
-"""The file system as one load saw it. Contents are compared; timestamps are never trusted."""
+"""The file system as one load saw it. A change is told by contents, and not by timestamps."""
 
+import contextlib
 import errno
+import hashlib
 import os
 import stat
+import struct
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from workbench import _native
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_FILES = 10_000
@@ -34,10 +40,21 @@ class Disk:
     def __init__(self, cache: "Disk | None" = None) -> None:
         self._cache = cache
         self._facts: dict[tuple[Callable[[str], Any], str], Any] = {}
+        #: By fact, its file's status when the fact was last found to hold.
+        self._statuses: dict[object, object] = {}
+        #: The same for all of them at once: their number, their paths and their statuses.
+        self._settled = -1, b"", b""
 
     def read(self, path: str) -> bytes | Unreadable:
         data: bytes | Unreadable = self._ask(_read, path)
         return data
+
+    def version(self, path: str) -> object:
+        """For data of any size: a value that changes with the file."""
+        return self._ask(_version, path)
+
+    def forget_version(self, path: str) -> None:
+        self._facts.pop((_version, path), None)
 
     def list(self, folder: str) -> Listing | Unreadable:
         listing: Listing | Unreadable = self._ask(_list, folder)
@@ -62,6 +79,32 @@ class Disk:
     def agrees_with(self, other: "Disk") -> bool:
         return all(other._ask(*key) == answer for key, answer in self._facts.copy().items())
 
+    def is_current(self) -> bool:
+        """As agreeing with a new `Disk`, but it reads only the files whose status has moved."""
+        count, paths, statuses = self._settled
+        if count == len(self._facts) and _native.file_statuses(paths) == statuses:
+            return True
+        facts, now, trusted = self._facts.copy(), time.time_ns(), True
+        paths = b"".join(os.fsencode(path) + b"\0" for _, path in facts)
+        statuses = _native.file_statuses(paths)
+        for key, status in zip(facts, struct.iter_unpack("3q", statuses), strict=True):
+            if status != self._statuses.get(key):
+                if key[0](key[1]) != facts[key]:
+                    return False
+                if _is_settled(status[0], now):
+                    self._statuses[key] = status
+                else:
+                    trusted = False
+        self._settled = (len(facts) if trusted else -1), paths, statuses
+        return True
+
+    def now(self) -> "Disk":
+        """With the same questions asked again."""
+        disk = Disk()
+        for key in list(self._facts):
+            disk._ask(*key)
+        return disk
+
     def lost_files(self, other: "Disk") -> bool:
         """Whether a file that had contents here is empty or missing there, as during a save."""
         before = [
@@ -69,25 +112,24 @@ class Disk:
         ]
         return any(other.read(path) in (b"", _MISSING) for path in before)
 
-    def folders(self) -> set[str]:
-        """The existing folders in which a change could alter an answer."""
-        folders = set()
-        for question, path in list(self._facts):
-            above = os.path.dirname(path)
-            folders.add(path if question is _list else above)
-            beside = self._facts.get((_list, above))
-            if (not isinstance(beside, Listing) or beside.links) and os.path.islink(path):
-                folders |= {os.path.dirname(path), os.path.dirname(os.path.realpath(path))}
-        return {_nearest_existing(folder) for folder in folders}
-
 
 _MISSING = Unreadable(errno.ENOENT, os.strerror(errno.ENOENT))
 
 
-def _nearest_existing(folder: str) -> str:
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    return folder
+def _is_settled(changed: int, now: int) -> bool:
+    """Whether another write would move a file's time of change, which no program can set."""
+    return now - changed > (50_000_000 if changed % 10**9 else 2 * 10**9)
+
+
+def _version(path: str) -> object:
+    data = _read(path)
+    if isinstance(data, bytes):
+        return hashlib.sha256(data).digest()
+    with contextlib.suppress(OSError):
+        if data.code == errno.EFBIG:
+            status = os.stat(path)
+            return status.st_ctime_ns, status.st_ino, status.st_size
+    return data
 
 
 def _unreadable(error: OSError) -> Unreadable:

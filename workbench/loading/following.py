@@ -10,9 +10,11 @@ from workbench.errors import LoadError
 from workbench.loading import discovery
 from workbench.loading.disk import Disk
 from workbench.loading.followed import FollowedFiles
+from workbench.loading.homes import Homes
 from workbench.loading.loader import Loader
 from workbench.loading.quiet import diverted_output
 from workbench.loading.source import Attempt, SourceState
+from workbench.runtime import limits
 from workbench.runtime.cells import notebook
 from workbench.runtime.claims import Changes, combine
 from workbench.runtime.lineage import Notice
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 _GRACE_FOR_LOST_FILE = 1.0
 _GRACE_FOR_LOST_OP = 0.2
 _PATIENCE = 5.0
+#: How long a source may take to load while the notebook is idle, or beside a script.
+BACKGROUND_SECONDS = 30.0
 
 followers: "WeakSet[Follower]" = WeakSet()
 
@@ -36,8 +40,9 @@ class Follower:
         #: Since the last report. None if there has been no reload worth a word.
         self._changes: Changes | None = None
         self._output: list[str] = []
-        #: By the name of their op.
-        self._files: dict[str, FollowedFiles] = {}
+        self._files: list[FollowedFiles] = []
+        self.homes = Homes(loader)
+        followers.add(self)
 
     def watch(self, source: SourceState) -> None:
         loader = self._loader
@@ -51,7 +56,6 @@ class Follower:
                 failure = error
                 loader.sources = [*(s for s in loader.sources if s is not source), source]
             source.watched = True
-            followers.add(self)
             self.rewatch()
             loader.catalog.events.emit("watched", source.label)
         if failure:
@@ -62,52 +66,55 @@ class Follower:
         self.rewatch()
         self._loader.catalog.events.emit("unwatched", source.label)
 
-    def follow(self, name: str, files: FollowedFiles | None) -> None:
-        """Watch these files for the op, in place of any others."""
+    def follow(self, files: FollowedFiles) -> None:
         with self._loader.lock:
-            self._loader.catalog.lineage(name).followed = files
-            others = {other: each for other, each in self._files.items() if other != name}
-            self._files = others | {name: files} if files else others
-            followers.add(self)
+            self._files = [*self._files, files]
             self.rewatch()
 
-    def refresh_files(self) -> tuple[Changes, list[str]]:
-        """What changed, and the ops whose files changed for the worse."""
-        changed, failed = [], []
+    def refresh_files(self) -> tuple[Changes, list[FollowedFiles]]:
+        """What changed, and the files that changed for the worse."""
+        changed, failed, catalog = set(), [], self._loader.catalog
         with self._loader.lock:
-            for name, files in self._files.items():
-                lineage = self._loader.catalog.lineage(name)
-                before = lineage.current
-                if not files.wanted():
-                    self.follow(name, None)
-                elif files.refresh():
-                    changed += [name] * (lineage.current is not before)
+            for files in self._files:
+                lineage = files.lineage
+                before, newest = lineage.current, catalog.newest(lineage)
+                if not files.is_wanted(newest):
+                    self._files = [other for other in self._files if other is not files]
+                elif files.refresh(newest):
+                    changed |= {lineage.name} if lineage.current is not before else set()
                     if files.error:
-                        failed.append(name)
-                        summary = str(files.error).partition("\n")[0]
-                        self._loader.catalog.events.emit("failed", summary)
+                        failed.append(files)
+                        catalog.events.emit("failed", str(files.error).partition("\n")[0])
         return Changes(changed=sorted(changed)), failed
 
-    def reload_files(self) -> Changes:
-        changes, _ = self.refresh_files()
-        for files in self._files.values():
-            if files.error:
-                raise files.error
+    def reload(self) -> Changes:
+        """Apply all that has changed, watched or not, and raise the first failure."""
+        loader = self._loader
+        with loader.lock:
+            changes = self.homes.refresh(loader.sources)
+            try:
+                changes = combine(changes, loader.reload(loader.sources))
+            finally:
+                changes = combine(changes, self.refresh_files()[0])
+                self.rewatch()
+        current = (files for files in self._files if files.lineage.followed is files)
+        for error in filter(None, [self.homes.error, *(files.error for files in current)]):
+            raise error
         return changes
 
     def clear(self) -> None:
-        self._files = {}
+        self._files = []
+        self.homes.clear()
         self.stop()
 
     def rewatch(self) -> None:
-        """Start, move or stop the watcher to match the sources."""
+        """Start or stop the watcher, as there is anything to watch or not."""
         if not self._watched() and not self._files:
-            return self.stop()
-        if self._watcher and self._watcher.alive:
-            return self._watcher.restart()
-        from workbench.loading.watcher import Watcher
+            self.stop()
+        elif not (self._watcher and self._watcher.alive):
+            from workbench.loading.watcher import Watcher
 
-        self._watcher = Watcher(self._folders, self._in_background)
+            self._watcher = Watcher(self._is_due_when_idle, self._in_background)
 
     def stop(self) -> None:
         watcher, self._watcher = self._watcher, None
@@ -121,26 +128,31 @@ class Follower:
     def _watched(self) -> list[SourceState]:
         return [source for source in self._loader.sources if source.watched]
 
-    def _all(self) -> list[SourceState | FollowedFiles]:
-        return [*self._watched(), *self._files.values()]
+    def is_due(self) -> bool:
+        """Whether `catch_up` has anything to do. It is quick."""
+        watched = self._watched()
+        return (
+            not all(source.is_current() for source in watched)
+            or not all(files.seen.is_current() for files in self._files)
+            or self.homes.is_due(watched)
+        )
 
-    def _folders(self) -> set[str]:
-        return {folder for each in self._all() for folder in each.seen.folders()}
+    def _is_due_when_idle(self) -> bool:
+        return not notebook.running and self.is_due()
 
-    def _in_background(self) -> bool:
+    def _in_background(self) -> None:
         with notebook.gate:
             if notebook.running:
-                return False
-            disk = Disk()
-            if not all(each.seen.agrees_with(disk) for each in self._all()):
-                with diverted_output() as output:
-                    self.catch_up()
-                self._output += [output.getvalue()] if notebook.connect() else []
-        return True
+                return
+            with diverted_output() as output, limits.allowing(BACKGROUND_SECONDS):
+                self.catch_up()
+            self._output += [output.getvalue()] if notebook.connect() else []
+        if not notebook.connect():  # The script may never call an op, as its workers do that.
+            self._loader.catalog.warn()
 
-    def _due(self, disk: Disk) -> list[SourceState]:
+    def _due(self) -> list[SourceState]:
         watched = self._watched()
-        due = [source for source in watched if not source.seen.agrees_with(disk)]
+        due = [source for source in watched if not source.is_current()]
         # A name that two sources fought over may be free now.
         return due and due + [
             s for s in watched if s.error and not s.error.__cause__ and s not in due
@@ -148,21 +160,28 @@ class Follower:
 
     def catch_up(self) -> None:
         """Apply what has changed in all that is watched. A failure is kept, not raised."""
+        if not self.is_due():
+            return
+        changes = Changes()
+        with self._loader.lock:
+            if self.homes.is_due(self._watched()):
+                changes = self.homes.refresh(self._watched())
+                if self.homes.error:
+                    self._tell(
+                        self.homes, list(self._loader.catalog.lineages), str(self.homes.error)
+                    )
         self._catch_up_sources()
-        changes, failed = self.refresh_files()
-        for name in failed:
-            files = self._files[name]
-            self._tell(files, [name], f"{files.error}\nThe last good kernel stays.")
-        if changes:
+        in_files, failed = self.refresh_files()
+        for files in failed:
+            self._tell(files, [files.lineage.name], f"{files.error}\nThe last good kernel stays.")
+        if changes := combine(changes, in_files):
             self._changes = combine(self._changes or Changes(), changes)
-        if changes or failed:
-            self.rewatch()
 
     def _catch_up_sources(self) -> None:
         loader, deadline = self._loader, time.monotonic() + _PATIENCE
         while True:
             disk = Disk()
-            with loader.lock, loader.attempts(self._due(disk), disk) as attempts:
+            with loader.lock, loader.attempts(self._due(), disk) as attempts:
                 if not attempts:
                     return
                 interrupted = False in [self._build(attempt) for attempt in attempts]
@@ -170,7 +189,7 @@ class Follower:
                 if patient and interruptibly(functools.partial(_disk_moves, attempts)):
                     continue
                 before = {attempt: attempt.source.error for attempt in attempts}
-                unmoved = [a for a in attempts if a.source.seen.agrees_with(disk)]
+                unmoved = [a for a in attempts if a.source.seen.agrees_with(disk) and before[a]]
                 changes, _ = loader.conclude(attempts)
                 for attempt in attempts:
                     message = str(attempt.error or "\n".join(attempt.update.load.warnings))
@@ -178,7 +197,7 @@ class Follower:
                         self._tell(attempt.source, attempt.source.claims, message)
                 if changes or any(before[a] and not a.error for a in attempts):
                     self._changes = combine(self._changes or Changes(), changes)
-            return self.rewatch()
+            return
 
     def _build(self, attempt: Attempt) -> bool:
         try:
@@ -189,7 +208,9 @@ class Follower:
             return False
         return True
 
-    def _tell(self, source: SourceState | FollowedFiles, ops: Iterable[str], message: str) -> None:
+    def _tell(
+        self, source: SourceState | FollowedFiles | Homes, ops: Iterable[str], message: str
+    ) -> None:
         source.notice.message = None
         source.notice = Notice(message)
         if not notebook.connect():  # With no next cell to show it in, the next call does.
@@ -201,9 +222,12 @@ class Follower:
         self._changes, self._output = None, []
         news = "".join(output) + ("" if changes is None else f"workbench: reloaded; {changes}\n")
         problems = ""
-        for source in self._all():
-            message, source.notice.message = source.notice.message, None
+        notices = [s.notice for s in self._watched()] + [files.notice for files in self._files]
+        for notice in [*notices, self.homes.notice]:
+            message, notice.message = notice.message, None
             problems += f"workbench: {message}\n" if message else ""
+        for message in self._loader.catalog.take_warnings():
+            problems += f"workbench: {message}\n"
         return news, problems
 
 

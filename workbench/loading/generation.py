@@ -12,10 +12,12 @@ from workbench.loading import discovery
 from workbench.loading.discovery import Entry, Target
 from workbench.loading.disk import MAX_FILES, Disk
 from workbench.loading.modules import Table, Unit
+from workbench.runtime import enums, files
 from workbench.runtime.files import Load
 from workbench.runtime.locks import Lock
 
 _NUMBERS = itertools.count(1)
+_CYCLE_SECONDS = 10
 
 
 class Generation:
@@ -30,6 +32,8 @@ class Generation:
         #: While it is being built: where definitions go, and the units that were run for it.
         self.load: Load | None = None
         self.fresh: list[Unit] = []
+        #: The names of the user's other modules that its files import.
+        self.outside: set[str] = set()
         self._table = table
         self._lock = Lock()
         self._sys_path: list[str] | None = None
@@ -67,6 +71,7 @@ class Generation:
         self.load, self._sys_path = load, list(sys.path)
         for unit in kept:
             self.units[unit.target.location] = unit
+            self.outside.update(list(unit.outside))
             if not unit.failed:
                 load.include(unit.run)
 
@@ -77,37 +82,50 @@ class Generation:
             theirs = [p for p in sys.path if p not in before and origins.is_installed(os.fspath(p))]
             sys.path[:] = before + theirs
         self.load = None
+        for unit in self.fresh:
+            unit.being_built = None
         self.disk.detach()
 
     def unit(self, target: Target, roots: tuple[str, ...]) -> Unit:
         location = target.location
-        if self.load and (unit := self.units.get(location)) and not unit.failed:
-            return unit
+        above = os.path.dirname(location)
+        is_new = location not in self.units and above != location
+        if is_new and discovery.is_package(above, self.disk):
+            self.unit(discovery.folder_target(above, self.disk), roots)
         with self._lock:
-            above = os.path.dirname(location)
-            is_new = location not in self.units and above != location
-            if is_new and discovery.is_package(above, self.disk):
-                self.unit(discovery.folder_target(above, self.disk), roots)
             unit = self.units.get(location)
-            return unit if unit and not unit.failed else self._run(Unit(target, roots, self._table))
+            if must_run := unit is None or unit.failed:
+                if len(self.units) > MAX_FILES:
+                    raise discovery.too_many_files(above)
+                unit = self.units[location] = Unit(target, roots, self._table)
+                unit.running.acquire()
+        assert unit is not None
+        if must_run:
+            return self._run(unit)
+        # Another thread may be running it, and be waiting for this one, as in any cycle of imports.
+        if unit.running.acquire(timeout=_CYCLE_SECONDS):
+            unit.running.release()
+        return self.unit(target, roots) if unit.failed else unit
 
     def _run(self, unit: Unit) -> Unit:
-        target, load = unit.target, self.load
-        if len(self.units) > MAX_FILES:
-            raise discovery.too_many_files(os.path.dirname(target.location))
-        self.units[target.location] = unit
-        self.fresh.append(unit)
-        sys.modules[unit.module.__name__] = unit.listed
-        if load:
-            load.include(unit.run)
+        load = self.load
+        token = files.current_load.set(load or files.current_load.get())
         try:
-            if target.has_code:
+            unit.being_built = self if load else None
+            self.fresh.append(unit)
+            sys.modules[unit.module.__name__] = unit.listed
+            if load:
+                load.include(unit.run)
+            if unit.target.has_code:
                 unit.execute(self.disk)
         except BaseException:
             unit.failed = True
             if load:
                 load.exclude(unit.run)
             raise
+        finally:
+            files.current_load.reset(token)
+            unit.running.release()
         self._adopt_children(unit)
         return unit
 
@@ -129,14 +147,22 @@ class Generation:
         for location, unit in units.items() if changed else ():
             for needed in list(unit.needs):
                 dependents[needed].append(location)
-            dependents[location] += unit.wrote_to  # Only running them afresh undoes that.
             above = unit.above
             # A package holds its submodules as attributes, and a kept module is never patched.
             dependents[location].append(above)
             if above in changed and units[above].target.has_code:
                 dependents[above].append(location)
-        outdated = _closure(changed, dependents.__getitem__)
+        outdated, examined = _closure(changed, dependents.__getitem__), set[str]()
+        # What the old text left in a helper, at import or in a call, goes only with a new run.
+        while helpers := _closure(outdated, self._needs) - outdated - examined:
+            examined |= helpers
+            dirty = {each for each in helpers if each in units and units[each].has_changed_state()}
+            outdated |= _closure(dirty, dependents.__getitem__)
         return [unit for location, unit in units.items() if location not in outdated]
+
+    def _needs(self, location: str) -> list[str]:
+        unit = self.units.get(location)
+        return list(unit.needs) if unit else []
 
     def drop_unreachable(self) -> None:
         """Forget the helpers that nothing imports any more, as a fresh process would."""
@@ -160,6 +186,7 @@ class Generation:
             if unit.text:
                 unit.text.retire()
             if mine:
+                enums.equate_with_successors(vars(unit.module))
                 sys.modules[mine.module.__name__] = mine.listed
             else:
                 sys.modules.pop(unit.module.__name__, None)

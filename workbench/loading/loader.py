@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench import errors
 from workbench.errors import LoadError
-from workbench.loading import discovery, ordinary
+from workbench.loading import discovery, ordinary, reads
 from workbench.loading.disk import Disk
 from workbench.loading.generation import Generation
 from workbench.loading.source import Attempt, SourceState
@@ -27,7 +27,7 @@ class Loader:
         self.catalog = catalog
         self.sources: list[SourceState] = []
         self.lock = Lock()
-        self._activate = activate
+        self.activate = activate
         self._building: list[SourceState] = []
         catalog.is_loaded = self._speaks_for
 
@@ -63,6 +63,7 @@ class Loader:
             changes, warnings = self.conclude(attempts)
         for message in warnings:
             errors.warn(message)
+        self.catalog.warn()
         failures = [attempt.error for attempt in attempts if attempt.error]
         for other in failures[1:]:
             failures[0].add_note(f"Another source failed too: {other}")
@@ -95,8 +96,9 @@ class Loader:
 
     def build(self, attempt: Attempt) -> None:
         self._building.append(attempt.source)
+        reads.install()
         try:
-            with self._activate():
+            with self.activate():
                 attempt.build()
         finally:
             self._building.pop()
@@ -143,7 +145,7 @@ class Loader:
             empty = Generation(source.table, Disk(), None)
             empty.take_over(source.generation)
             source.generation, source.claims, source.seen = empty, {}, Disk()
-            source.watched = source.loaded = False
+            source.watched, source.loaded, source.outside = False, False, set()
             source.error = source.notice.message = None
             self.sources = [other for other in self.sources if other is not source]
 

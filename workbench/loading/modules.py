@@ -10,19 +10,21 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, Protocol
 
 from workbench.code import origins
 from workbench.code.digests import Opaque
 from workbench.code.origins import Import
-from workbench.loading import discovery, variables
+from workbench.loading import discovery, imported, reads, variables
 from workbench.loading.discovery import Target
 from workbench.loading.disk import Disk, Unreadable
 from workbench.loading.texts import Text
 from workbench.runtime import extensions
 from workbench.runtime.files import FileRun
+from workbench.runtime.locks import Lock
 
 
 class Table(Protocol):
@@ -30,6 +32,7 @@ class Table(Protocol):
 
     disk: Disk
     units: dict[str, "Unit"]
+    outside: set[str]
 
     def unit(self, target: Target, roots: tuple[str, ...]) -> "Unit":
         """The target's module, which is run first if it has not been."""
@@ -46,16 +49,27 @@ class Unit(Opaque):
     """One run of one file, and what it imported. It is that module's `__loader__`."""
 
     def __init__(self, target: Target, roots: tuple[str, ...], table: Callable[[], Table]) -> None:
-        self.target, self.roots, self._table = target, roots, table
+        self.target, self.roots, self._current_table = target, roots, table
+        #: The table that it was made for, on whatever thread it imports, until that is built.
+        self.being_built: Table | None = None
         self.data: bytes | Unreadable = b""
         #: It is kept all the same, so that whoever caught the error runs again once it is mended.
         self.failed = False
         self.text: Text | None = None
         #: The locations of the modules that it imported.
         self.needs: set[str] = set()
-        #: Of those and their imports, the ones whose variables it changed while it ran.
+        #: By name, the user's modules outside the source that it imported.
+        self.outside: dict[str, ModuleType] = {}
+        #: Of those, the ones whose variables it changed while it ran.
         self.wrote_to: set[str] = set()
-        self._states: dict[Unit, object] | None = None
+        self._outside_states: dict[str, object] | None = None
+        #: That of its variables when another module first imported it.
+        self._state: object = None
+        #: The thread that is running it holds this.
+        self.running = Lock()
+        #: The versions of the files that it opened, but for those that it wrote.
+        self.opened: dict[str, object] = {}
+        self._written: set[str] = set()
         #: Files other than modules that it read, such as C++ kernels.
         self.files: dict[str, bytes | Unreadable] = {}
         #: What it found, or did not, when it looked for a name in a folder.
@@ -82,13 +96,17 @@ class Unit(Opaque):
         self.listed: Any = _Listed(self)
         self.run = FileRun(self._real_path, namespace)
 
+    def _table(self) -> Table:
+        return self.being_built or self._current_table()
+
     def execute(self, disk: Disk) -> None:
         self.data = disk.read(self.target.path)
         if isinstance(self.data, Unreadable):
             raise discovery.unreadable(self.target.path, self.data)
         self.text = Text(self.run.path, self.data)
-        states: dict[Unit, object] = {}
-        self._states = states
+        states: dict[str, object] = {}
+        self._outside_states = states
+        reads.running.append(entry := (vars(self.module), threading.enumerate()))
         try:
             exec(self.text.code, vars(self.module))
             for suffix, read in extensions.readers.items():
@@ -97,12 +115,26 @@ class Unit(Opaque):
                     scope = {"read": read, "it": (self.module, set(self.run.definitions))}
                     exec("read(*it)", vars(self.module), scope)
         finally:
-            self._states = None
+            self._outside_states = None
+            reads.running[:] = [other for other in reads.running if other is not entry]
             self.wrote_to = {
-                unit.target.location
-                for unit, state in states.items()
-                if variables.shallow_state(vars(unit.module)) != state
+                name
+                for name, state in states.items()
+                if type(state) is tuple and _state_of(self.outside[name]) != state
             }
+
+    def note_open(self, path: str, writing: bool) -> None:
+        disk = self._table().disk
+        if writing:  # Else it would reload for what it does itself.
+            self._written.add(path)
+            self.opened.pop(path, None)
+            disk.forget_version(path)
+        elif path not in self._written:
+            self.opened[path] = disk.version(path)
+
+    def has_changed_state(self) -> bool:
+        """Whether its variables are not what running it afresh would give."""
+        return self._state is not None and variables.state(vars(self.module)) != self._state
 
     def read(self, path: str) -> bytes | Unreadable:
         """Read a file on the module's behalf, so that a change to it runs the module again."""
@@ -116,6 +148,10 @@ class Unit(Opaque):
             return True
         if any(disk.read(path) != data for path, data in self.files.copy().items()):
             return True
+        if any(disk.version(path) != version for path, version in self.opened.copy().items()):
+            return True
+        if any(sys.modules.get(name) is not module for name, module in self.outside.copy().items()):
+            return True
         return any(find(*key) != found for key, found in self.lookups.copy().items())
 
     def _import(
@@ -126,6 +162,8 @@ class Unit(Opaque):
         if not local and (provide := extensions.providers.get(name.partition(".")[0])):
             provide()
         module = local or builtins.__import__(name, globals, locals, fromlist, level)
+        if not local and not level:
+            self._note_outside(name, fromlist or ())
         return _Importlib(self) if module is importlib else module
 
     def import_local(self, statement: Import) -> ModuleType | None:
@@ -146,7 +184,9 @@ class Unit(Opaque):
         may_be_ours = not level or self._table().location_of(package or "")
         chain = self._follow(absolute, level) if may_be_ours else []
         if not chain:
-            return importlib.import_module(name, package)
+            module = importlib.import_module(name, package)
+            self._note_outside(module.__name__)
+            return module
         self.needs.add(chain[-1].target.location)
         return chain[-1].module
 
@@ -174,16 +214,16 @@ class Unit(Opaque):
         except BaseException:
             self.needs.add(target.location)
             raise
-        self._note_state(unit)
+        if unit._state is None and unit._outside_states is None:  # It has finished running.
+            unit._state = variables.state(vars(unit.module))
         return unit
 
-    def _note_state(self, unit: "Unit") -> None:
-        if self._states is None or unit in self._states or unit._states is not None:
-            return  # This one has finished running, or that one has not.
-        self._states[unit] = variables.shallow_state(vars(unit.module))
-        for location in list(unit.needs):
-            if needed := self._table().units.get(location):
-                self._note_state(needed)
+    def _note_outside(self, name: str, taken: Iterable[str] = ()) -> None:
+        for each, module in imported.named_by(name, taken).items():
+            self.outside[each] = module
+            self._table().outside.add(each)
+            if self._outside_states is not None and each not in self._outside_states:
+                self._outside_states[each] = _state_of(module)
 
     def _find_top(self, name: str, table: Table) -> Target | None:
         if location := table.location_of(name):
@@ -244,6 +284,18 @@ class Unit(Opaque):
             is_module = name not in namespace or parent._is_submodule(name)
             child = self._child(parent, name) if is_module else None
             self.needs.add((child or parent).target.location)
+
+
+def _state_of(module: ModuleType) -> object:
+    return variables.state(vars(module), with_code=False)
+
+
+def _note_open(namespace: dict[str, Any], path: str, writing: bool) -> None:
+    if isinstance(unit := namespace.get("__loader__"), Unit):
+        unit.note_open(path, writing)
+
+
+reads.listeners.append(_note_open)
 
 
 class _Listed:

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 from workbench.code.origins import display_path
 from workbench.errors import LoadError
-from workbench.loading import discovery
+from workbench.loading import discovery, imported
 from workbench.loading.disk import Disk
 from workbench.loading.generation import Generation
 from workbench.loading.modules import Unit
-from workbench.runtime import files
+from workbench.runtime import files, limits
 from workbench.runtime.catalog import Catalog
 from workbench.runtime.claims import Update
 from workbench.runtime.files import Load
@@ -33,6 +33,10 @@ class SourceState:
         self.error: LoadError | None = None
         #: Holds the error's text until somebody has been told.
         self.notice = Notice(None)
+        #: What `imported.refreshes` was then.
+        self.refreshes = 0
+        #: The names of the user's other modules that its files import, or did in a failed load.
+        self.outside: set[str] = set()
         self.watched = False
         self.loaded = False
         self.building: dict[int, Generation] = {}
@@ -44,6 +48,9 @@ class SourceState:
     @property
     def hooks(self) -> list[Hook]:
         return [hook for unit in list(self.generation.units.values()) for hook in unit.run.hooks]
+
+    def is_current(self) -> bool:
+        return self.refreshes == imported.refreshes and self.seen.is_current()
 
     def table(self) -> Generation:
         return self.building.get(threading.get_ident(), self.generation)
@@ -67,19 +74,25 @@ class Attempt:
         token = files.current_load.set(self.update.load)
         source.building[threading.get_ident()] = new
         try:
-            interruptibly(self._run_files)
+            interruptibly(lambda: limits.limited(self._run_files))
         except BaseException as error:
             self.error = self._explain(error)
             if isinstance(error, KeyboardInterrupt):
                 raise
         finally:
             new.finish()
+            source.refreshes = imported.refreshes
+            source.outside |= new.outside
             del source.building[threading.get_ident()]
             files.current_load.reset(token)
 
     def _run_files(self) -> None:
         old, new = self.source.generation, self.generation
         kept = old.still_valid(new.disk)
+        outdated = set(old.units.copy().values()).difference(kept)
+        if written := {name for unit in outdated for name in unit.wrote_to}:
+            imported.refresh(old.outside, also=written)  # Only that undoes the writes.
+            kept = old.still_valid(new.disk)
         new.entries = discovery.entries_of(self.source.paths, new.disk)
         roots = dict(new.entries)
         if any(roots.get(target, before) != before for target, before in old.entries):
@@ -124,6 +137,8 @@ class Attempt:
             if isinstance(unit, Unit) and unit.text:
                 path, line, text = unit.run.path, number, unit.text.line(number)
         problem = f"{type(error).__name__}: {error}".removesuffix(": ")
+        if isinstance(error, limits.Overdue):
+            problem = f"{error}, so it was stopped. wb.reload() has no time limit."
         paths = {unit.run.path for unit in self.generation.fresh}
         if isinstance(error, SyntaxError) and error.filename in paths:
             path, line, text = str(error.filename), error.lineno or 1, error.text
@@ -144,6 +159,7 @@ class Attempt:
         new.take_over(source.generation)
         source.generation, source.claims, source.seen = new, dict(self.update.new), new.disk
         source.error, source.notice.message, source.loaded = None, None, True
+        source.outside = new.outside
         self._close()
 
     def abandon(self) -> None:

@@ -1,29 +1,31 @@
-"""A thread that notices changes in folders. Applying them is someone else's job."""
+"""A thread that has the watched files looked at, again and again.
+
+The system's notifications would be quicker, but they end when a folder is replaced, drown beside
+a busy log, and never come from a network drive.
+"""
 
 import atexit
-import ctypes
 import logging
-import os
 import threading
+import time
 from collections.abc import Callable
 
-import watchfiles
+from workbench.runtime import limits
 
-_THREAD_NAME = "workbench-watcher"
+_SHORTEST_PAUSE = 0.1
+# With very many files, it pauses this many times as long as it takes to look at them.
+_IDLE_SHARE = 30
+# The writes of one save have ended by then.
+_SETTLING = 0.03
+
 _exiting = threading.Event()
-
-# watchfiles logs each change, which would print from this thread under `logging.basicConfig`.
-logging.getLogger("watchfiles.main").addFilter(lambda record: record.threadName != _THREAD_NAME)
 
 
 class Watcher:
-    def __init__(self, folders: Callable[[], set[str]], on_change: Callable[[], bool]) -> None:
-        """`on_change` returns False if it is a bad moment, and is then called again shortly."""
-        self._folders, self._on_change = folders, on_change
-        self._stopped = False
-        self._watching: set[str] = set()
-        self._wake = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=_THREAD_NAME, daemon=True)
+    def __init__(self, is_due: Callable[[], bool], on_change: Callable[[], object]) -> None:
+        self._is_due, self._on_change = is_due, on_change
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="workbench-watcher", daemon=True)
         if not _exiting.is_set():  # Python would end it in the middle of native code.
             self._thread.start()
             atexit.register(self._stop_for_good)
@@ -32,20 +34,13 @@ class Watcher:
     def alive(self) -> bool:
         return self._thread.is_alive()
 
-    def restart(self) -> None:
-        """Move to other folders, if they have changed."""
-        if self._folders() != self._watching:
-            self._wake.set()
-
     def interrupt(self) -> None:
         """Pass Ctrl-C on to the thread, which may be running a file that never ends."""
-        identity = ctypes.c_ulong(self._thread.ident or 0)
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(KeyboardInterrupt))
+        limits.raise_in(self._thread.ident or 0, KeyboardInterrupt)
 
     def stop(self) -> None:
         atexit.unregister(self._stop_for_good)
-        self._stopped = True
-        self._wake.set()
+        self._stopped.set()
         if self.alive and threading.current_thread() is not self._thread:
             self._thread.join(timeout=2)
 
@@ -54,42 +49,16 @@ class Watcher:
         self.stop()
 
     def _run(self) -> None:
-        polling = None
-        while not self._stopped:
+        while not self._stopped.is_set():
             try:
-                self._watch(polling)
-            except (FileNotFoundError, KeyboardInterrupt):
-                continue  # A folder has just gone, or an interrupt came too late.
+                began = time.thread_time()
+                due = self._is_due()
+                pause = max(_SHORTEST_PAUSE, _IDLE_SHARE * (time.thread_time() - began))
+                if due and not self._stopped.wait(_SETTLING):
+                    self._on_change()
+                self._stopped.wait(min(pause, 2))
+            except KeyboardInterrupt:
+                continue  # It came too late for the file that it was meant for.
             except Exception:
                 logging.getLogger("workbench").debug("watching failed", exc_info=True)
-                polling = True  # Most likely the system is out of inotify watches.
-                self._wake.wait(1)
-
-    def _watch(self, polling: bool | None) -> None:
-        self._wake.clear()
-        if self._stopped:
-            return
-        # Whatever changed before the watch was in place has to be looked for once.
-        due = True
-        folders = self._watching = self._folders()
-
-        def matters(_: object, path: str) -> bool:
-            return os.path.dirname(path) in folders or path in folders
-
-        # A folder's parent tells when the folder is replaced, which ends the watch on it.
-        for changes in watchfiles.watch(
-            *folders | set(map(os.path.dirname, folders)),
-            watch_filter=matters,
-            recursive=False,
-            step=30,
-            debounce=400,
-            rust_timeout=100,
-            yield_on_timeout=True,
-            stop_event=self._wake,
-            force_polling=polling,
-            ignore_permission_denied=True,
-        ):
-            if any(path in folders for _, path in changes):
-                return
-            if (due or changes) and not self._stopped:
-                due = not self._on_change()
+                self._stopped.wait(1)

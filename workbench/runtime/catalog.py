@@ -3,12 +3,13 @@
 import gc
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from workbench import _native, errors
 from workbench.code import origins
+from workbench.code.probes import Probe
 from workbench.kernels.base import Attachable, Kernel
-from workbench.runtime import files
+from workbench.runtime import files, looking
 from workbench.runtime.attachments import Use
 from workbench.runtime.cells import Cell, notebook
 from workbench.runtime.definition import Definition
@@ -17,24 +18,11 @@ from workbench.runtime.events import Events, some
 from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.files import FileRun, Load
 from workbench.runtime.fingerprints import Fingerprint
-from workbench.runtime.lineage import Lineage, Notice
+from workbench.runtime.lineage import Lineage, Notice, Step, left_behind
 from workbench.runtime.locks import Lock, WeakSet, uninterrupted
 from workbench.runtime.program import Program
 
 _CATALOGS: "WeakSet[Catalog]" = WeakSet()
-
-
-class Step(NamedTuple):
-    """One op's part in a swap. See `Lineage.install`."""
-
-    lineage: Lineage
-    program: Program
-    fingerprint: Fingerprint | None
-    undo: Program | None = None
-
-    @classmethod
-    def to(cls, lineage: Lineage, fingerprint: Fingerprint, *candidates: Program | None) -> "Step":
-        return cls(lineage, lineage.program_for(fingerprint, *candidates), fingerprint)
 
 
 class Catalog:
@@ -47,10 +35,17 @@ class Catalog:
         self.events = Events()
         #: Given a module that is imported the ordinary way: whether a source speaks for its file.
         self.is_loaded: Callable[[dict[str, Any]], bool] = lambda _: False
+        #: Told of each revision that a cell or a script makes.
+        self.on_commit: Callable[[Fingerprint], None] = lambda _: None
         self._drafts: dict[str, Draft] = {}
         #: For a script's draft, what its code reached when it was written.
         self._written: dict[str, Fingerprint] = {}
         self._loading: dict[str, set[Load]] = {}
+        #: Each lineage's list, so that the end of a cell asks one question of them all.
+        self._bound: list[list[Probe]] = []
+        self._rolled_back = False
+        #: Warnings that came up under the lock, for `warn` or `take_warnings`.
+        self._warnings: list[str] = []
         _CATALOGS.add(self)
 
     def require_open(self) -> None:
@@ -60,8 +55,20 @@ class Catalog:
     def lineage(self, name: str) -> Lineage:
         with self.lock:
             if name not in self.lineages:
-                self.lineages[name] = Lineage(name, self.native.entry(name))
+                self.lineages[name] = Lineage(name, self.native.entry(name), self.lineages)
+                self._bound.append(self.lineages[name].bound)
             return self.lineages[name]
+
+    def add_warnings(self, warnings: list[str]) -> None:
+        self._warnings += warnings
+
+    def take_warnings(self) -> list[str]:
+        warnings, self._warnings = self._warnings, []
+        return warnings
+
+    def warn(self) -> None:
+        for message in [] if looking.active() else self.take_warnings():
+            errors.warn(message)
 
     # Defining
 
@@ -100,6 +107,7 @@ class Catalog:
             self._drafted(lineage, draft)
         if twice:
             errors.warn(files.defined_twice(name, "this cell"))
+        self.warn()
         return lineage
 
     def attach(self, lineage: Lineage, value: Attachable) -> None:
@@ -113,6 +121,7 @@ class Catalog:
                 draft = self._draft(lineage, notebook.current_cell())
                 draft.attach(value)
                 self._drafted(lineage, draft)
+            self.warn()
 
     def use(self, lineage: Lineage, name: str | None) -> None:
         with self.lock:
@@ -183,7 +192,17 @@ class Catalog:
         lineage.touch_dependents()
         if draft.cell is None:
             # If a loop redefines the op before using it, its variables will have moved on by then.
-            self._written[lineage.name] = self._resolve(lineage, [], ended=True, failed=False)
+            written = self._written[lineage.name] = self._resolve(
+                lineage, [], ended=True, failed=False
+            )
+            self.on_commit(written)
+            self._warnings += lineage.begin_watching(written)
+            if lineage.current and lineage.current.fingerprint.digest != written.digest:
+                self._warnings += left_behind([lineage])
+        elif draft.definition.added:  # The rest of the cell may change what they stand in for.
+            self._warnings += lineage.begin_watching(
+                Fingerprint.of(draft.definition, lineage.fingerprint)
+            )
         self.events.touch()
 
     # Using
@@ -196,10 +215,13 @@ class Catalog:
             draft = self._drafts.get(lineage.name)
             if draft and draft.uncommitted:
                 self._commit(lineage, ended=draft.cell is None)
-            notice, lineage.notice = lineage.notice, None
+            notice = lineage.notice
+            if not looking.active():
+                lineage.notice = None
             self._flag(lineage)
-        if notice:
+        if notice and not looking.active():
             notice.deliver()
+        self.warn()
 
     def settle_for_call(self, lineage: Lineage) -> None:
         """Also warn of a kernel that is out of date, which merely looking must not."""
@@ -210,7 +232,7 @@ class Catalog:
             if self.lineages.get(original.name) is original:  # It may be another workbench's.
                 self.settle(original)
         with self.lock:
-            lineage.touched = False
+            lineage.touched = looking.active()
             self._flag(lineage)
         lineage.warn_if_older()
 
@@ -279,15 +301,21 @@ class Catalog:
 
     def end_cell(self, cell: Cell | None, *, failed: bool) -> list[str]:
         """Commit the cell's drafts and follow the names that it rebound. Return the warnings."""
-        warnings: list[str] = []
         with self.lock:
             for name, draft in self._drafts.copy().items():
                 if draft.cell is cell or draft.cell is None:
-                    self._commit(self.lineages[name], ended=True, failed=failed, hold=warnings)
+                    self._commit(self.lineages[name], ended=True, failed=failed)
+            quiet = not (self._rolled_back or _native.any_probe_fails(self._bound))
+            if quiet or notebook.runs_beside(cell):  # That one may be halfway through its changes.
+                return self.take_warnings()
             settled = [each for name, each in self.lineages.items() if name not in self._drafts]
             rebound = [(each, each.current) for each in settled if each.is_rebound(cell)]
-            self.swap([Step.to(each, p.fingerprint.revised(), p) for each, p in rebound if p])
-        return warnings
+            steps = [Step.to(each, p.fingerprint.revised(), p) for each, p in rebound if p]
+            self.swap(steps)
+            self._rolled_back = any(each.rolled_back for each in self.lineages.values())
+            for step in steps:
+                self.on_commit(step.program.fingerprint)
+        return self.take_warnings()
 
     def _resolve(self, lineage: Lineage, warnings: list[str], **how: bool) -> Fingerprint:
         latest = self._written.get(lineage.name, lineage.fingerprint)
@@ -300,12 +328,15 @@ class Catalog:
         ended: bool,
         failed: bool = False,
         fingerprint: Fingerprint | None = None,
-        hold: list[str] | None = None,
     ) -> None:
-        draft, warnings = self._drafts[lineage.name], [] if hold is None else hold
+        draft, warnings = self._drafts[lineage.name], self._warnings
         fingerprint = fingerprint or self._resolve(lineage, warnings, ended=ended, failed=failed)
+        self.on_commit(fingerprint)
+        lineage.keep_watching(fingerprint, draft.definition)
         number = draft.made.number if draft.made else None
         program = lineage.program_for(fingerprint, draft.base, draft.made, number=number)
+        if draft.own and program is draft.base:
+            program.kept.reread()
         with uninterrupted():
             self.swap([Step(lineage, program, fingerprint, draft.made)])
             draft.made = draft.made if program is draft.base else program
@@ -314,8 +345,6 @@ class Catalog:
             if ended:
                 self._forget_draft(lineage)
             self._flag(lineage)
-        for message in warnings if hold is None else ():
-            errors.warn(message)
 
     def _forget_draft(self, lineage: Lineage) -> None:
         self._drafts.pop(lineage.name, None)
@@ -336,12 +365,15 @@ class Catalog:
                 force=force,
             )
             news: dict[str, list[str]] = {"removed": sorted(remove or ())}
+            edited = [s.lineage for s in steps if s.lineage.current not in (None, s.program)]
+            self._warnings += left_behind(edited)
             for lineage, program, fingerprint, undo in steps:
                 if lineage.current is not program:
                     kind = "changed" if fingerprint else "rolled back"
                     revision = f"{lineage.name} (revision {program.number})"
                     news.setdefault(kind if lineage.current else "added", []).append(revision)
                 lineage.install(program, fingerprint, undo)
+                self._warnings += lineage.begin_watching(fingerprint) if fingerprint else []
             swapped = {step.lineage for step in steps}
             for lineage in swapped:
                 for each in {lineage, *lineage.dependents}:
@@ -366,7 +398,9 @@ class Catalog:
                     f"[{lineage.name}] keeps no revision before {current.number} to go back to."
                 )
             if program is not current:
+                self._rolled_back = True
                 self.swap([Step(lineage, program, None)])
+        self.warn()
 
     def withdraw(self, lineage: Lineage, part: str) -> None:
         """Take one part away from a dialect's op, and the op if that was all of it."""

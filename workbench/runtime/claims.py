@@ -8,13 +8,13 @@ from workbench.cards.model import Card, Code, Shown, Table, Tags
 from workbench.code.origins import display_path
 from workbench.errors import LoadError
 from workbench.runtime import files
-from workbench.runtime.catalog import Catalog, Step
+from workbench.runtime.catalog import Catalog
 from workbench.runtime.definition import Definition
 from workbench.runtime.events import some
 from workbench.runtime.examples import KeptExample
 from workbench.runtime.files import Load
 from workbench.runtime.fingerprints import Fingerprint
-from workbench.runtime.lineage import Claim, Lineage, Owner
+from workbench.runtime.lineage import Claim, Lineage, Owner, Step
 from workbench.runtime.locks import uninterrupted
 from workbench.runtime.program import Program
 

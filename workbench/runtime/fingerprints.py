@@ -35,7 +35,7 @@ class Fingerprint:
             digest = snapshot.add(kind, part)
         for name in (kernel.name for kernel in definition.builtin if kernel.name in added):
             digest = snapshot.add(name, added[name].value.code)
-        first = Reach(digest, list(snapshot.opaque()))
+        first = snapshot.so_far(digest)
         for kind, each in sorted(definition.rules.items()):
             digest = snapshot.add(kind, each.value.code)
         for name, each in sorted(added.items()):

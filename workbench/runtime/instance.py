@@ -8,6 +8,7 @@ from workbench import errors
 from workbench.code.freezing import old_classes_by_name
 from workbench.errors import CallError, ContractError
 from workbench.kernels.launches import Declaration
+from workbench.runtime import enums, looking
 from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Ports
@@ -36,7 +37,7 @@ class Instance:
             )
         self.program, self.schema = program, definition.schema
         self._class = program.runnable(definition.code) if definition.is_class else None
-        self.state = self._class(**arguments) if self._class else None
+        self.state = self._with_own_members(self._class)(**arguments) if self._class else None
         self.unbind()
 
     def unbind(self) -> None:
@@ -45,7 +46,7 @@ class Instance:
 
     def bind(self, backend: int) -> Any:
         functions = self.functions  # An edit that comes in between replaces the list.
-        functions[backend] = self._kernel(backend).bind(self)
+        functions[backend] = self._with_own_members(self._kernel(backend).bind(self))
         return functions[backend]
 
     def _kernel(self, backend: int) -> Any:
@@ -126,14 +127,19 @@ class Instance:
     def _rule(self, kind: str) -> Any:
         rule = self.program.definition.rules.get(kind)
         if rule is None:
-            return getattr(self.object, kind)
+            return self._with_own_members(getattr(self.object, kind))
         if rule.outdated and not rule.warned:
-            rule.warned.add(kind)
+            if not looking.active():
+                rule.warned.add(kind)
             errors.warn(
                 f"[{self.program.name}] its {kind} rule is older than its kernel. "
                 "Check that the rule still holds, and run its cell again."
             )
-        return self.program.runnable(rule.value.code)
+        return self._with_own_members(self.program.runnable(rule.value.code))
+
+    def _with_own_members(self, function: Any) -> Any:
+        program = self.program
+        return enums.with_own_members(program.name, program.fingerprint.snapshot, function)
 
 
 def as_specs(ports: Pairs) -> Ports[Spec]:

@@ -1,17 +1,21 @@
 """All that is known under one op's name."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from workbench import _native, errors
+from workbench.code.probes import Probe
+from workbench.code.snapshot import Reach
+from workbench.runtime import kept, looking
 from workbench.runtime.cells import Cell
+from workbench.runtime.definition import Definition
 from workbench.runtime.events import some
 from workbench.runtime.examples import Example, KeptExample
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.locks import WeakSet
 from workbench.runtime.program import Program
+from workbench.runtime.workers import Workers
 
 KEPT_REVISIONS = 20
 
@@ -47,9 +51,11 @@ class Notice:
 class Lineage:
     """It outlives unregistering and resets, so handles come back and numbers are not reused."""
 
-    def __init__(self, name: str, entry: _native.Entry) -> None:
+    def __init__(self, name: str, entry: _native.Entry, siblings: dict[str, "Lineage"]) -> None:
         self.name = name
         self.entry = entry
+        #: All of its workbench's, by name.
+        self.siblings = siblings
         #: The user's `Op`, once there is one.
         self.handle: Any = None
         self.current: Program | None = None
@@ -71,8 +77,12 @@ class Lineage:
         self._holders: WeakSet[_native.Holder] = WeakSet()
         self._holders_made = 0
         self._programs: WeakSet[Program] = WeakSet()
-        #: What the current revision's names stood for when it became current.
-        self._bound: list[Any] = []
+        #: On what the current revision's names stood for when it became current.
+        self.bound: list[Probe] = []
+        self.workers = Workers()
+        self._stand_ins: dict[str, kept.StandIn] = {}
+        #: The names of the large data that the user has been told of.
+        self._too_large: set[str] = set()
 
     @property
     def fingerprint(self) -> Fingerprint | None:
@@ -103,33 +113,67 @@ class Lineage:
             self.current.adopt(self.current.fingerprint, frozen=True)
         if fingerprint:
             program.adopt(fingerprint, frozen=False)
-        snapshot = program.fingerprint.snapshot
-        self._bound = snapshot.original_values() if fingerprint else snapshot.watched_values()
+            program.kept.stand_ins = self._stand_ins = kept.stand_ins(fingerprint, self._stand_ins)
+        self.bound[:] = program.fingerprint.snapshot.probes(as_now=not fingerprint)
         self.current = program
-        history = [kept for kept in self.history if kept is program or kept is not undo]
+        history = [each for each in self.history if each is program or each is not undo]
         self.history = (history if program in history else [*history, program])[-KEPT_REVISIONS:]
         self.last_number = max(self.last_number, program.number)
         self._programs.add(program)
 
     def is_rebound(self, cell: Cell | None) -> bool:
         """Whether a name that the current revision uses has been bound again."""
-        if self.current is None or not self._bound:
+        if (program := self.current) is None:
             return False
-        snapshot = self.current.fingerprint.snapshot
-        if any(map(operator.is_not, snapshot.watched_values(), self._bound)):
+        if _native.any_probe_fails(self.bound):
             return True
         # Running `K = 3` again changes no object, but it does end a rollback to another K.
-        if cell is None or not self.rolled_back:
+        if cell is None or not program.frozen:
             return False
-        return bool(cell.assigns & snapshot.watched_globals(cell.namespace))
+        return bool(cell.assigns & program.fingerprint.snapshot.watched_globals(cell.namespace))
+
+    def keep_watching(self, fingerprint: Fingerprint, drafted: Definition) -> None:
+        """A draft's kernels stand in for what they did when it was written, not committed."""
+        for name, stand_in in self._stand_ins.items():
+            same = stand_in.definition.code is drafted.code is fingerprint.definition.code
+            if same and name in fingerprint.definition.added:
+                stand_in.digests = stand_in.digests_of(fingerprint, name)[0], stand_in.digests[1]
+
+    def begin_watching(self, fingerprint: Fingerprint) -> list[str]:
+        """Note what a definition's added kernels stand in for. Warn once of each large thing."""
+        self._stand_ins = kept.stand_ins(fingerprint, self._stand_ins)
+        found = kept.too_large(fingerprint, self._stand_ins)
+        new = [name for name in found if name not in self._too_large]
+        self._too_large.update(new)
+        if not new:
+            return []
+        return [
+            f"[{self.name}] {some(new)} is too large to watch, so {found[new[0]]} will not follow "
+            "a change to it in place. Bind the name to a new object instead, or, for an array "
+            "that never changes, set its flags.writeable to False."
+        ]
 
     def originals(self) -> list["Lineage"]:
         """Itself, and the ops that its first kernel calls, however indirectly."""
         found = [self]
         for lineage in found:  # It grows as ops turn up.
-            reached = lineage.current.fingerprint.first.opaque if lineage.current else []
-            found += [each for each in _called(reached) if each not in found]
+            if program := lineage.current:
+                found += [
+                    op for op in lineage._called(program.fingerprint.first) if op not in found
+                ]
         return found
+
+    def _called(self, reach: Reach) -> list["Lineage"]:
+        """The ops that some code holds, or names where it can look them up."""
+        tables = [self.siblings] if "registry" in reach.mentions else []
+        called = []
+        for each in reach.opaque:
+            if hasattr(type(each), "_op_table"):
+                tables.append(each._op_table())
+            elif hasattr(type(each), "_callees"):
+                called += each._callees()
+        called += [table[name] for table in tables for name in reach.mentions if name in table]
+        return list(dict.fromkeys(called))
 
     def note_originals(self, is_settled: Callable[["Lineage"], bool]) -> None:
         """Record what the attached kernels stand in for, unless that is recorded already."""
@@ -137,12 +181,12 @@ class Lineage:
             return
         builtin = [kernel.name for kernel in program.definition.builtin]
         for kernel in (a for name, a in program.definition.added.items() if name not in builtin):
-            followed = _called(program.fingerprint.kernels[kernel.value.label].opaque)
+            followed = self._called(program.fingerprint.kernels[kernel.value.label])
             followed = [each for op in followed if op is not self for each in op.originals()]
             for lineage in self.originals():
                 lineage.dependents.add(self)
                 if lineage.current and is_settled(lineage) and lineage not in followed:
-                    kernel.against.setdefault(lineage, lineage.current.fingerprint.first.digest)
+                    kernel.against.setdefault(lineage, _digest(lineage.current, program))
 
     def touch_dependents(self) -> None:
         for lineage in self.dependents:
@@ -153,9 +197,10 @@ class Lineage:
         program = self.current
         if program and (kernel := program.definition.added.get(program.chosen)):
             told, changed = set(kernel.warned), changed_originals(program)
-            kernel.warned.clear()
-            kernel.warned.update(changed.items())
-            if kernel.warned - told:
+            if not looking.active():
+                kernel.warned.clear()
+                kernel.warned.update(changed.items())
+            if changed.items() - told:
                 errors.warn(
                     f"[{self.name}] its {kernel.value.title} still runs, but is older than the "
                     f"Python kernel of {some(list(changed))}. Check that they agree, with wb.check."
@@ -165,11 +210,11 @@ class Lineage:
         for program in self.history:
             if program.number == number:
                 return program
-        kept = ", ".join(str(program.number) for program in self.history)
-        raise errors.NotFoundError(f"[{self.name}] has no revision {number!r}. It keeps {kept}.")
+        numbers = ", ".join(str(program.number) for program in self.history)
+        raise errors.NotFoundError(f"[{self.name}] has no revision {number!r}. It keeps {numbers}.")
 
     def before(self, program: Program) -> Program | None:
-        earlier = [kept for kept in self.history if kept.number < program.number]
+        earlier = [each for each in self.history if each.number < program.number]
         return earlier[-1] if earlier else None
 
     def open_holder(
@@ -178,6 +223,7 @@ class Lineage:
         self._holders_made += listed
         id = f"{self.name}#{self._holders_made if listed else 0}"
         holder = _native.Holder(self.entry, id, arguments, pinned.native if pinned else None)
+        holder.disposable = looking.active()
         self._holders.add(holder)
         return holder
 
@@ -193,21 +239,45 @@ class Lineage:
             for holder in list(program.own_holders):
                 holder.close("its revision ended")
         self._programs.clear()
-        self.current, self.history, self.examples, self._bound = None, [], [], []
+        self.current, self.history, self.examples, self.bound[:] = None, [], [], []
         self.from_file, self.notice, self.followed = False, None, None
+        self._stand_ins, self._too_large = {}, set()
         return ended
+
+
+class Step(NamedTuple):
+    """One op's part in a swap. See `Lineage.install`."""
+
+    lineage: Lineage
+    program: Program
+    fingerprint: Fingerprint | None
+    undo: Program | None = None
+
+    @classmethod
+    def to(cls, lineage: Lineage, fingerprint: Fingerprint, *candidates: Program | None) -> "Step":
+        return cls(lineage, lineage.program_for(fingerprint, *candidates), fingerprint)
+
+
+def left_behind(edited: list[Lineage]) -> list[str]:
+    """A warning, if worker processes are running with copies of these ops."""
+    if not (names := [each.name for each in edited if each.workers.take_new()]):
+        return []
+    return [
+        f"Worker processes that are running keep the old {some(names)}. Start new ones, as by "
+        "making the DataLoader or the pool again."
+    ]
 
 
 def changed_originals(program: Program) -> dict[str, str]:
     """By op, the digests of the first kernels that are newer than the chosen kernel."""
     kernel = program.definition.added.get(program.chosen)
     return {
-        lineage.name: now.fingerprint.first.digest
+        lineage.name: _digest(now, program)
         for lineage, before in (kernel.against.copy().items() if kernel else ())
-        if (now := lineage.current) and now.fingerprint.first.digest != before
+        if (now := lineage.current) and _digest(now, program) != before
     }
 
 
-def _called(reached: list[Any]) -> list[Lineage]:
-    handles: list[Any] = [each for each in reached if isinstance(each, _native.Callable)]
-    return list(dict.fromkeys(handle._lineage for handle in handles))
+def _digest(original: Program, of: Program) -> str:
+    """What an added kernel relies on: its own op's first kernel, and what other ops run."""
+    return original.fingerprint.first.digest if original is of else original.behaviour

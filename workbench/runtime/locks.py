@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from workbench import _native
+
 T = TypeVar("T")
 
 
@@ -74,6 +76,7 @@ class _Holding:
 
     def give_way(self) -> None:
         signal.signal(signal.SIGINT, self.handler)
+        _native.rearm_signals()
         held, self.held = self.held, ()
         if held:
             self.handler(*held)

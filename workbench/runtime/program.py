@@ -15,6 +15,7 @@ from workbench.runtime.choice import choose
 from workbench.runtime.definition import Definition
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.instance import Instance, Pairs, as_pairs, as_specs
+from workbench.runtime.kept import Kept
 from workbench.runtime.locks import WeakSet
 from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
@@ -46,6 +47,8 @@ class Program:
         self.handle: Any = None
         #: The holders of such handles, which end with it.
         self.own_holders: WeakSet[_native.Holder] = WeakSet()
+        #: Whether it has been seen to return, or not to, when a view ran it.
+        self.returns: bool | None = None
         self._freezer: Freezer | None = None
         self._instances: WeakSet[Instance] = WeakSet()
 
@@ -58,6 +61,10 @@ class Program:
         self.infer_reads = infer.reads if infer else range(len(definition.schema.attributes))
         is_method = "infer" in definition.methods and "infer" not in definition.rules
         self.infer_reads_state = is_method and uses_self(code, "infer")
+        #: The core calls `review` before a use if one fails, and `note_own_changes` after it.
+        self.probes: list[Any] = []
+        self.kept = Kept(self)
+        self.review, self.note_own_changes = self.kept.review, self.kept.note_own_changes
         self.binder = _native.Binder(definition.schema)
         self.native = _native.Revision(self)
         self.adopt(fingerprint, frozen=False)
@@ -65,6 +72,13 @@ class Program:
     @property
     def definition(self) -> Definition:
         return self.fingerprint.definition
+
+    @property
+    def behaviour(self) -> str:
+        """A digest of the first kernel, and of the one that a plain call runs."""
+        kernel = self.definition.added.get(self.chosen)
+        reach = self.fingerprint.kernels[kernel.value.label] if kernel else None
+        return self.fingerprint.first.digest + (reach.digest if reach else "")
 
     def adopt(self, fingerprint: Fingerprint, *, frozen: bool) -> None:
         """Run on other objects with the same digest. Instances keep their state."""
@@ -75,6 +89,7 @@ class Program:
         self.chosen = choose(self.definition)[0] if self.backends else ""
         if self.chosen:
             self.native.choose(self.chosen)
+        self.kept.start_over()
         for instance in list(self._instances):
             instance.schema = self.definition.schema
             instance.unbind()

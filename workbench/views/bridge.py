@@ -47,17 +47,24 @@ class BridgePanel:
 
 class _Row:
     _source: Source
+    _drawn: object = None
 
     def __init__(self, output: parts.Output) -> None:
         self._about = widgets.HTML().add_class("wb-fill")
         self._watch = widgets.ToggleButton(description="Watch", tooltip="source.watched")
-        parts.on_input(
-            self._watch,
-            lambda: output.of(lambda: setattr(self._source, "watched", self._watch.value)),
-        )
+
+        def switch() -> None:
+            try:
+                self._source.watched = self._watch.value
+            finally:
+                self._drawn = None
+
+        parts.on_input(self._watch, lambda: output.of(switch))
         self.widget = parts.row(self._about, self._watch)
 
     def show(self, source: Source) -> None:
-        self._source, self._watch.value, state = source, source.watched, source._state
+        self._source, state = source, source._state
+        if self._drawn != (drawn := (source, source.watched)):  # Or it could undo a click.
+            self._drawn, self._watch.value = drawn, source.watched
         title = Code(f"{state.label} · {text.count(len(state.claims), 'op')}")
         parts.show(self._about, Stack([title, Problem(str(source.error or ""))]))

@@ -5,6 +5,7 @@ import ipywidgets as widgets
 from workbench.cards.model import Card, Problem, Stack
 from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
+from workbench.runtime import looking
 from workbench.runtime.locks import Lock
 from workbench.views import live, parts
 from workbench.views.bridge import BridgePanel
@@ -48,6 +49,7 @@ class Dashboard(live.View):
     def _forget(self) -> None:
         self._playground.forget()
 
+    @looking.with_stand_ins()
     def _draw(self, *, idle: bool) -> None:
         bench = self._bench
         with self._lock:

@@ -109,7 +109,8 @@ def _run() -> None:
     while True:
         _woken.wait(_POLL_SECONDS if _views else None)
         _woken.clear()
-        _follow_all()
+        with notebook.gate:  # No cell begins while it waits for an op.
+            _follow_all()
         time.sleep(_REST_SECONDS)
 
 

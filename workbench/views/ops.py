@@ -1,16 +1,19 @@
 """The dashboard's panel of ops."""
 
 from collections.abc import Callable
+from typing import Any
 
 import ipywidgets as widgets
 
+from workbench.cards.model import Stack
 from workbench.checks.running import check
 from workbench.checks.timing import timeit
 from workbench.live import summaries
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
+from workbench.runtime import limits, looking
 from workbench.runtime.program import Program
-from workbench.views import parts
+from workbench.views import parts, running
 
 
 class OpsPanel:
@@ -29,6 +32,7 @@ class OpsPanel:
         self._list = parts.on_input(widgets.Select(rows=14), choose)
         self._earlier = parts.on_input(widgets.Dropdown().add_class("wb-short"), redraw)
         self._card, self._source, self._diff = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self._differ = running.Runner(self._show_diff)
         self._output = parts.Output(redraw)
         self._empty = parts.label("", "wb-remark")
 
@@ -58,8 +62,8 @@ class OpsPanel:
             lambda: act(lambda op: bench.registry.unregister(op.name)),
         )
         actions = parts.row(
-            button("Check", "wb.check(op)", check),
-            button("Time", "wb.timeit(op)", timeit),
+            button("Check", "wb.check(op)", _only_looking(check)),
+            button("Time", "wb.timeit(op)", _only_looking(timeit)),
             self._unregister.widget,
         )
         self._about = widgets.VBox([self._card, self._switch, actions])
@@ -91,6 +95,7 @@ class OpsPanel:
         program = op._program() if op else None
         if changed := program is not self._shown:
             self._output.clear()  # It was about other code.
+            self._differ.forget()
             self._unregister.ask(False)
         self._shown = program
         for part in (self._about, self._code):
@@ -110,8 +115,19 @@ class OpsPanel:
         compared = program, self._earlier.value, [kept.example for kept in op._lineage.examples]
         if others and compared != self._compared:
             self._compared = compared
-            diff, problems = parts.attempt(lambda: op.diff(self._earlier.value))
-            parts.show(self._diff, diff._card().body if diff else problems)
+            earlier = self._earlier.value
+            self._differ.run(op.name, lambda: op.diff(earlier, program.number))
+
+    def _show_diff(self, diff: Any, problems: Stack) -> None:
+        parts.show(self._diff, diff._card().body if diff else problems)
+
+
+def _only_looking(action: Callable[[Op], object]) -> Callable[[Op], object]:
+    def look(op: Op) -> object:
+        with looking.leaving_no_trace(), limits.allowing(running.ASKED_SECONDS):
+            return action(op)
+
+    return look
 
 
 def _shortened(name: str) -> str:

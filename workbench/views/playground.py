@@ -1,7 +1,8 @@
 """`wb.playground(op)`: an op's results and gradients, plotted as its arguments are moved."""
 
 import contextlib
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 import numpy as np
@@ -10,6 +11,7 @@ from workbench.cards.model import Card, Stack
 from workbench.checks.subject import Run, holder_arguments
 from workbench.code.digests import digest
 from workbench.errors import CallError
+from workbench.live import trials
 from workbench.live.op import Op
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
@@ -17,7 +19,7 @@ from workbench.schema.arrays import copied, describe
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
-from workbench.views import controls, live, parts
+from workbench.views import controls, live, parts, running
 
 # Past this many elements, a slider reports only when it is let go.
 _LARGE = 2**20
@@ -63,7 +65,9 @@ class PlaygroundPanel:
         self._controls: dict[object, controls.Control] = {}
         self._headings = parts.heading("Inputs"), parts.heading("Attributes")
         self._form = widgets.VBox(self._headings)
-        again = parts.row(parts.button("Run again", "After changing data that it reads", self._run))
+        self._runner = running.Runner(self._show)
+        rerun = functools.partial(self._run, running.ASKED_SECONDS)
+        again = parts.row(parts.button("Run again", "After changing data that it reads", rerun))
         side = widgets.VBox([*above_controls, self._form, again]).add_class("wb-controls")
         self._plot = widgets.Image(format="png", width=_WIDTH).add_class("wb-plot")
         self._remarks = widgets.HTML()
@@ -116,53 +120,67 @@ class PlaygroundPanel:
             parts.reveal(heading, below)
         parts.discard(*gone)
 
-    def _run(self) -> None:
+    def _run(self, seconds: float | None = None) -> None:
         with self._lock:
-            remarks = Stack()
-            png, problems = parts.attempt(lambda: self._picture(remarks))
-            parts.show(self._remarks, Stack([*problems, *remarks]))
-            self._plot.value = png or b""
-            parts.reveal(self._plot, png)
+            op, program = self._op, self._program
+            given, problems = parts.attempt(lambda: [c.read() for c in self._controls.values()])
+            self._runner.forget()
+            if op is None or program is None:
+                gone = "The op is no longer registered." if op else "There is no op to play with."
+                return self._show(None, Stack([gone]))
+            if given is None:
+                return self._show(None, problems)
+            inputs = given[: len(program.definition.schema.inputs)]
+            self._pace(sum(array.size for port in inputs for array in port))
+            self._runner.run(op.name, lambda: _compare(op, program, given), seconds)
 
-    def _picture(self, remarks: Stack) -> bytes | None:
-        op, program = self._op, self._program
-        if op is None or program is None:
-            remarks.append(
-                "There is no op to play with." if op is None else "The op is no longer registered."
-            )
-            return None
-        schema, given = program.definition.schema, [c.read() for c in self._controls.values()]
-        inputs: Ports[Array] = given[: len(schema.inputs)]
-        names = [attribute.name for attribute in schema.attributes]
-        attributes = dict(zip(names, given[len(inputs) :], strict=True))
-        self._pace(sum(array.size for port in inputs for array in port))
-        runs = {f"revision {program.number}": _results(op, program, inputs, attributes, remarks)}
-        if before := op._lineage.before(program):
-            known = {a.name for a in before.definition.schema.attributes}
-            try:
-                theirs = {name: value for name, value in attributes.items() if name in known}
-                runs[f"revision {before.number}"] = _results(
-                    op, before, inputs, theirs, Stack(), program
-                )
-            except Exception as error:
-                remarks.append(
-                    f"Revision {before.number} is left out: {type(error).__name__}: {error}"
-                )
-        if not next(iter(runs.values())):
-            remarks.append("The op gives nothing to plot.")
-            return None
-        first = next(
-            ((p.name, port[0]) for p, port in zip(schema.inputs, inputs, strict=True) if port), None
-        )
-        from workbench.views.plots import plot  # Matplotlib is slow to import.
-
-        return plot(runs, first, _WIDTH)
+    def _show(self, compared: "_Compared | None", problems: Stack) -> None:
+        png, failures = parts.attempt(compared.picture) if compared else (None, Stack())
+        remarks = compared.remarks if compared else []
+        parts.show(self._remarks, Stack([*problems, *failures, *remarks]))
+        self._plot.value = png or b""
+        parts.reveal(self._plot, png)
 
     def _pace(self, elements: int) -> None:
         for control in self._controls.values():
             for widget in control.widget.children:
                 if widget.has_trait("readout"):
                     widget.continuous_update = elements < _LARGE
+
+
+class _Compared(NamedTuple):
+    #: By revision, the arrays to plot.
+    runs: dict[str, dict[str, Array]]
+    first_input: tuple[str, Array] | None
+    remarks: Stack
+
+    def picture(self) -> bytes | None:
+        if not next(iter(self.runs.values())):
+            self.remarks.append("The op gives nothing to plot.")
+            return None
+        from workbench.views.plots import plot  # Matplotlib is slow to import.
+
+        return plot(self.runs, self.first_input, _WIDTH)
+
+
+def _compare(op: Op, program: Program, given: list[Any]) -> _Compared:
+    """Run the revision, and the one before it, on the controls' values."""
+    schema, remarks = program.definition.schema, Stack()
+    inputs: Ports[Array] = given[: len(schema.inputs)]
+    names = [attribute.name for attribute in schema.attributes]
+    attributes = dict(zip(names, given[len(inputs) :], strict=True))
+    run = functools.partial(_results, op, program, inputs, attributes, remarks)
+    runs = {f"revision {program.number}": trials.attempt(program, run, again=True)}
+    if before := op._lineage.before(program):
+        known = {a.name for a in before.definition.schema.attributes}
+        theirs = {name: value for name, value in attributes.items() if name in known}
+        run = functools.partial(_results, op, before, inputs, theirs, Stack(), program)
+        try:
+            runs[f"revision {before.number}"] = trials.attempt(before, run)
+        except Exception as error:
+            remarks.append(f"Revision {before.number} is left out: {type(error).__name__}: {error}")
+    ports = zip(schema.inputs, inputs, strict=True)
+    return _Compared(runs, next(((p.name, port[0]) for p, port in ports if port), None), remarks)
 
 
 def _results(

@@ -28,9 +28,11 @@ class Passes(Exported):
         super().__init__(callee)
         #: The instance that ran last, and whether it writes to its inputs.
         self._latest: Callable[[], Instance | None] = lambda: None
-        self._mutates = False
+        self._mutates = self._has_run = False
         #: Whether that began outside a backward pass, as an op that only a hook calls does not.
         self._ran_forward = False
+        #: Autograd's nodes with lower numbers are from before the last edit.
+        self._first_node = 0
 
     def _forward(self, call: Call, tensors: Sequence[Any]) -> tuple[Instance, Any]:
         """The instance that ran, and its result with tensors for arrays."""
@@ -42,6 +44,8 @@ class Passes(Exported):
         result, instance = self._callee._call_with_instance(*args, **kwargs)
         if self._latest() is not instance:
             self._note_edit(instance)
+        elif self._first_node and _is_recomputing_for(self._first_node):
+            refuse_recomputation(self.__name__)
         if type(result) is np.ndarray and not self._mutates:
             try:
                 return instance, _from_numpy(result)
@@ -63,9 +67,18 @@ class Passes(Exported):
         in_backward = torch._C._current_graph_task_id() != -1
         recomputing, self._ran_forward = in_backward and self._ran_forward, not in_backward
         self._mutates = bool(instance.program.definition.schema.mutates)
-        self._latest = weakref.ref(instance)
+        if self._has_run and not in_backward:  # A checkpoint around this call has its node already.
+            self._first_node = torch.autograd._get_sequence_nr() - 1
+        self._latest, self._has_run = weakref.ref(instance), True
         if recomputing:
             refuse_recomputation(self.__name__)
+
+
+def _is_recomputing_for(first_node: int) -> bool:
+    """Whether a backward pass is computing a forward pass again that is older than that node."""
+    node = torch._C._current_autograd_node()
+    recomputes = node and node.name() in ("CheckpointFunctionBackward", "CompiledFunctionBackward")
+    return bool(recomputes and node._sequence_nr() < first_node)
 
 
 def places(call: Call, instance: Instance, tensors: Sequence[Any]) -> Places:

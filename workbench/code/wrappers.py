@@ -1,0 +1,233 @@
+"""Wrappers that keep what they compiled or computed, such as `numba.njit` and `functools.cache`.
+
+All use of their private parts is here. No library is imported: one that has made a wrapper is
+loaded already.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+
+class Wrapper:
+    """A view of one wrapper."""
+
+    #: Whether it can go on giving what it worked out from data that has changed.
+    keeps = True
+    #: The wrapper's attribute for what it wraps.
+    _inner = "__wrapped__"
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.function = getattr(value, self._inner)
+
+    def options(self) -> Any:
+        """What else decides its results. It holds nothing that grows with use."""
+        return None
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        """Forget what it has kept. `reach` gives a digest of all that its function reaches.
+
+        The `first` time, nothing is known to have changed, but nothing is known to hold either.
+        """
+
+    def around(self, function: Any) -> Any:
+        """Another like it, around a copy of its function. It has to be restarted before use."""
+        return function
+
+
+class _Cached(Wrapper):
+    def options(self) -> Any:
+        return self.value.cache_parameters()
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        self.value.cache_clear()
+
+    def around(self, function: Any) -> Any:
+        return functools.lru_cache(**self.options())(function)
+
+
+class _Numba(Wrapper):
+    _inner = "py_func"
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        #: Those that it was given, if it compiles no others.
+        self._signatures = None
+        if not value._can_compile:
+            self._signatures = vars(value).setdefault("_given", value.nopython_signatures)
+
+    def options(self) -> Any:
+        return self.value.targetoptions, str(self._signatures), str(self.value.locals)
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        dispatcher = self.value
+        _key_disk_cache(dispatcher._cache, reach)
+        dispatcher._reset_overloads()
+        if self._signatures:
+            dispatcher._can_compile = True
+            try:
+                for signature in self._signatures:
+                    dispatcher.compile(signature)
+            finally:
+                dispatcher._can_compile = False
+
+    def around(self, function: Any) -> Any:
+        old = self.value
+        new = type(old)(function, locals=old.locals, targetoptions=old.targetoptions)
+        new._can_compile, new._given = old._can_compile, self._signatures
+        return new
+
+
+def _key_disk_cache(cache: Any, reach: Callable[[], str]) -> None:
+    """With `cache=True`, Numba's own key has nothing of the globals and helpers in it."""
+    if key_of := getattr(type(cache), "_index_key", None):
+        digest = reach()
+        cache._index_key = lambda *arguments: (key_of(cache, *arguments), digest)
+
+
+class _NumbaUfunc(Wrapper):
+    def __init__(self, value: Any) -> None:
+        self.value, self.function = value, value._dispatcher.py_func
+        given = list(value._dispatcher.overloads) if value._frozen else []
+        self._signatures = vars(value).setdefault("_given", given)
+
+    def options(self) -> Any:
+        return self.value.targetoptions, str(self._signatures), self.value.identity
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        ufunc, dispatcher = self.value, self.value._dispatcher
+        _key_disk_cache(dispatcher.cache, reach)
+        dispatcher.overloads.clear()
+        identity = sys.modules["numba.np.ufunc.ufuncbuilder"].parse_identity(ufunc.identity)
+        sys.modules["numba.np.ufunc._internal"]._DUFunc.__init__(
+            ufunc, dispatcher, identity=identity
+        )
+        for signature in self._signatures:
+            ufunc.add(signature)
+        if self._signatures:
+            ufunc.disable_compile()
+
+    def around(self, function: Any) -> Any:
+        old = self.value
+        new = type(old)(function, identity=old.identity, targetoptions=old.targetoptions)
+        new._given = self._signatures
+        return new
+
+
+class _NumbaGufunc(Wrapper):
+    def __init__(self, value: Any) -> None:
+        self.value, self.function = value, value.gufunc_builder.py_func
+        given = [] if value._is_dynamic else list(value.gufunc_builder._sigs)
+        self._signatures = vars(value).setdefault("_given", given)
+
+    def options(self) -> Any:
+        builder = self.value.gufunc_builder
+        return builder.signature, builder.targetoptions, str(self._signatures)
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        builder = self.value.gufunc_builder
+        _key_disk_cache(builder.nb_func.cache, reach)
+        builder.nb_func.overloads.clear()
+        builder._sigs, builder._cres = [], {}
+        for signature in self._signatures:
+            builder.add(signature)
+        self.value.build_ufunc()
+
+    def around(self, function: Any) -> Any:
+        states = self.value._reduce_states() | {"py_func": function, "typesigs": [], "cache": False}
+        new = type(self.value)._rebuild(**states)
+        new._given = self._signatures
+        return new
+
+
+class _JaxJit(Wrapper):
+    _inner = "_fun"
+
+    def options(self) -> Any:
+        info = self.value._jit_info
+        return {"static_argnums": info.static_argnums, "static_argnames": info.static_argnames}
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        self.value.clear_cache()
+        if not first:  # The body of a scan, say, is traced once for all its callers.
+            sys.modules["jax"].clear_caches()
+
+    def around(self, function: Any) -> Any:
+        return sys.modules["jax"].jit(function, **self.options())
+
+
+class _TorchCompile(Wrapper):
+    """It guards what it compiled, and compiles again by itself."""
+
+    keeps = False
+    _inner = "_torchdynamo_orig_callable"
+
+
+class _CompiledModule(_TorchCompile):
+    _inner = "_orig_mod"
+
+
+class _TritonJit(Wrapper):
+    _inner = "fn"
+
+    def options(self) -> Any:
+        return getattr(self.value, "do_not_specialize", None), getattr(self.value, "noinline", None)
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        self.value.device_caches.clear()
+        self.value.hash, self.value.used_global_vals = None, {}
+
+    def around(self, function: Any) -> Any:
+        unspecialized, noinline = self.options()
+        return type(self.value)(function, do_not_specialize=unspecialized, noinline=noinline)
+
+
+class _TritonHeuristics(Wrapper):
+    keeps = False
+    _inner = "fn"
+
+    def options(self) -> Any:
+        return self.value.values
+
+    def around(self, function: Any) -> Any:
+        new = object.__new__(type(self.value))
+        vars(new).update(vars(self.value), fn=function, cache={})
+        return new
+
+
+class _TritonAutotuner(_TritonHeuristics):
+    keeps = True
+
+    def options(self) -> Any:
+        tuner = self.value
+        configs = [(config.all_kwargs(), config.pre_hook) for config in tuner.configs]
+        return configs, tuner.keys, tuner.reset_to_zero, tuner.restore_value
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        self.value.cache.clear()
+
+
+#: By the package and the name of the wrapper's type.
+_KINDS: dict[tuple[str, str], type[Wrapper]] = {
+    ("functools", "_lru_cache_wrapper"): _Cached,
+    ("numba", "CPUDispatcher"): _Numba,
+    ("numba", "DUFunc"): _NumbaUfunc,
+    ("numba", "GUFunc"): _NumbaGufunc,
+    ("jaxlib", "PjitFunction"): _JaxJit,
+    ("torch", "OptimizedModule"): _CompiledModule,
+    ("triton", "JITFunction"): _TritonJit,
+    ("triton", "Heuristics"): _TritonHeuristics,
+    ("triton", "Autotuner"): _TritonAutotuner,
+}
+
+
+def recognise(value: Any) -> Wrapper | None:
+    kind = type(value)
+    if kind is FunctionType:
+        compiled = value.__globals__.get("__name__") == "torch._dynamo.eval_frame"
+        return _TorchCompile(value) if compiled and hasattr(value, _TorchCompile._inner) else None
+    view = _KINDS.get((str(kind.__module__).partition(".")[0], kind.__name__))
+    return view(value) if view else None

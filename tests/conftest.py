@@ -184,6 +184,6 @@ def shared_kernel(tmp_path_factory):
 def kernel(shared_kernel):
     shared_kernel.run("%reset -f\n%colors nocolor")
     shared_kernel.run("import numpy as np, workbench as wb\nbench = wb.Workbench().__enter__()")
-    shared_kernel.run("x = np.ones(())")
+    shared_kernel.run("x, __spec__ = np.ones(()), None")
     yield shared_kernel
     shared_kernel.run("bench.__exit__()")

@@ -159,6 +159,9 @@ Callbacks MakeCallbacks(const Context* c) {
     const Gil gil;
     c->IfChanged("review");
   };
+  callbacks.outdated = [c](const Ref& state) {
+    return c->RunReviewed([&] { return CallMethod(Object(state), "is_outdated").cast<bool>(); });
+  };
   callbacks.locate = [c](Capability capability) {
     const Gil gil;
     return CallMethod(c->Program(), "locate", CapabilityNames(capability)[0]).cast<std::string>();

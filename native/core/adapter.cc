@@ -80,7 +80,12 @@ bool Adapter::Review() {
   if (Frame::Inside(this)) return true;  // Its own code may be halfway through changing the data.
   revision_->callbacks.review();
   ForgetOutdatedLaunches();
-  return !outdated();
+  if (const uint32_t epoch = revision_->instances_epoch; instances_epoch_ != epoch) {
+    const Frame frame(this, revision_->op());
+    outdated_ = outdated_ || revision_->callbacks.outdated(state_);
+    instances_epoch_ = epoch;
+  }
+  return !outdated_;
 }
 
 void Adapter::ForgetOutdatedLaunches() {

@@ -25,7 +25,7 @@ class Adapter : public Counted<Adapter> {
   const Ref& state() const { return state_; }
 
   /// Whether its instance was made from data that has changed since.
-  bool outdated() const { return instances_epoch_ != revision_->instances_epoch; }
+  bool outdated() const { return outdated_; }
 
   /// For a watched revision: has it reviewed, and says whether the instance still holds.
   bool Review();
@@ -65,7 +65,8 @@ class Adapter : public Counted<Adapter> {
   SignatureCache<bool> compiled_;
   std::vector<SignatureCache<Launches>> declared_;  ///< By backend.
   Turn preparing_;
-  const uint32_t instances_epoch_ = revision_->instances_epoch;
+  std::atomic<bool> outdated_{false};
+  std::atomic<uint32_t> instances_epoch_{revision_->instances_epoch.load()};
   std::atomic<uint32_t> shapes_epoch_{revision_->shapes_epoch.load()};
 };
 

@@ -13,6 +13,7 @@
 #include <list>
 #include <utility>
 
+#include "core/float_modes.h"
 #include "core/signals.h"
 #include "core/sync.h"
 
@@ -264,6 +265,7 @@ int Guard::Run(KernelEntry entry, const uint64_t* slots, uint32_t block, uint32_
       thread.running.store(running, std::memory_order_relaxed);
     }
   } const scope{ThisThread()};
+  const FloatModes modes;
   sigjmp_buf landing;
   if (sigsetjmp(landing, 0)) ThrowTrap(scope.thread);
   scope.thread.entry = entry;

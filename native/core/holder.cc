@@ -77,15 +77,22 @@ std::optional<Holder::Use> Holder::AcquireIfOn(const RevisionPtr& revision) {
 
 [[gnu::noinline]] Holder::Use Holder::Follow() {
   RevisionPtr wanted;
-  bool reentered;
+  std::shared_ptr<Adapter> adapter;
+  bool following;
   {
     const Lock lock;
     CheckOpen(lock);
     wanted = pinned_ ? pinned_ : entry_->Current(lock);
-    reentered = adapter_ && Frame::Inside(adapter_.get());
+    adapter = adapter_;
+    following = !pinned_ && adapter && adapter->revision() == wanted;
   }
   if (IsSpared() && !wanted->stateless) return Rehearsal::Current()->StandIn(*this).Follow();
-  if (wanted->watched && !reentered) wanted->callbacks.review();
+  if (wanted->watched && following) {
+    adapter->Review();
+  } else if (wanted->watched && !(adapter && Frame::Inside(adapter.get()))) {
+    wanted->callbacks.review();
+  }
+  adapter.reset();
   Use use = Move();
   use->ForgetOutdatedLaunches();
   return use;

@@ -50,6 +50,9 @@ struct Callbacks {
   /// Asked before each use of a revision that is `watched`. It may outdate what is kept for it.
   std::function<void()> review = [] {};
 
+  /// Whether an instance would be made otherwise now. Asked when `instances_epoch` has grown.
+  std::function<bool(const Ref& state)> outdated = [](const Ref&) { return true; };
+
   /// Where a capability's code is written, for messages.
   std::function<std::string(Capability)> locate = [](Capability) { return "native code"; };
   std::function<void(const std::string&)> warn = [](const std::string&) {};

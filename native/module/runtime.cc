@@ -5,6 +5,7 @@
 
 #include "bridge/arrays.h"
 #include "bridge/probes.h"
+#include "core/float_modes.h"
 #include "core/frame.h"
 #include "core/guard.h"
 #include "core/plan.h"
@@ -85,6 +86,10 @@ void BindRuntime(py::module_& m) {
     if (PySys_AddAuditHook(OnAudit, listener.release().ptr()) < 0) throw py::error_already_set();
   });
   m.def("file_statuses", FileStatuses);
+  m.def("keeping_float_modes", [](const py::function& function) {
+    const FloatModes modes;
+    return function();
+  });
   m.def("probe_fails", [](const py::tuple& probe) { return bridge::ProbeFails(probe); });
   m.def("any_probe_fails", [](const py::list& probes) { return bridge::AnyProbeFails(probes); });
   m.def("thread_count", ThreadCount);

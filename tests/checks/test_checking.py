@@ -146,7 +146,18 @@ def test_a_function_that_is_all_kinks_is_inconclusive(bench):
 
 def test_a_reference_that_cannot_run_is_not_a_pass(bench):
     result = wb.check(wrong_square(), reference=lambda x: x.no_such_thing)["reference"]
-    assert result.status == "skipped" and "AttributeError" in result.message
+    assert result.status == "failed" and "AttributeError" in result.message
+
+
+def test_an_op_that_takes_only_its_examples_size_is_inconclusive(bench):
+    @bench.op
+    def fixed(x):
+        if x.shape != (5,):
+            raise ValueError("five, please")
+        return 2 * x
+
+    result = wb.check(fixed, np.ones(5), reference=lambda x: x + x)["reference"]
+    assert result.status == "inconclusive" and "every size but" in result.message
 
 
 def test_tolerances_can_be_given(bench):

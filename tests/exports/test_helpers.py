@@ -18,6 +18,7 @@ HELPERS = {
     "guvectorize": "@numba.guvectorize(['void(float64[:], float64[:])'], '(n)->(n)')\ndef h(x, y): y[:] = x * K",
     "jax": "@jax.jit\ndef h(x): return x * K",
     "jax scan": "def body(c, _): return c * K, None\n@jax.jit\ndef h(x): return jax.lax.scan(body, x, length=1)[0]",
+    "inline jit": "def raw(x): return x * K\ndef h(x): return jax.jit(raw)(x)",
     "torch": "@torch.compile(backend='eager')\ndef t(x): return x * K\ndef h(x): return t(torch.tensor(x))",
     "nested": "@functools.cache\ndef k(): return K\nh = functools.partial(jax.jit(lambda n, x: x * k(), static_argnums=0), 1)",
 }
@@ -185,3 +186,25 @@ def test_another_forward_pass_does_not_hide_an_edit_from_a_checkpoint(bench, com
         before.backward()
     after.backward()
     assert x.grad == 16
+
+
+def test_a_worker_compiles_a_numba_helper_again_for_a_new_revision(kernel):
+    kernel.run("import multiprocessing, numba; from concurrent.futures import ProcessPoolExecutor")
+    kernel.quiet(
+        "pool = ProcessPoolExecutor(1, multiprocessing.get_context('spawn'))",
+        "K = 2",
+        HELPERS["njit"],
+    )
+    kernel.quiet(
+        "f = wb.op(lambda x: h(x), name='f')", "assert pool.submit(f, np.ones(1)).result() == 2"
+    )
+    kernel.quiet("K = 3", "assert pool.submit(f, np.ones(1)).result() == 3; pool.shutdown()")
+
+
+def test_what_numba_keeps_out_of_reach_is_warned_of(kernel):
+    kernel.run("import numba.extending\nK, x = 2, np.ones(1)")
+    kernel.quiet(
+        "@numba.extending.register_jitable\ndef gain(): return K\n@numba.njit\ndef h(x): return x * gain()"
+    )
+    kernel.quiet("f = wb.op(lambda x: h(x), name='f')", "assert f(x) == 2", "K = 3")
+    assert "K has changed, but gain is inside a wrapper" in kernel.run("f(x);")

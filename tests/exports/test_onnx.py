@@ -325,3 +325,36 @@ def test_edits_that_a_model_cannot_follow_are_refused(bench):
     assert wb.trace(weigh, X)(X).dtype == np.float32
     with pytest.raises(wb.UnsupportedError, match="default of input 'w'"):
         wb.to_onnx(weigh, X)
+
+
+FUNCTIONS = """
+<ir_version: 9, opset_import: ["" : 19, "local" : 1, "workbench" : 1]>
+model (double[N] x) => (double[N] y) { %s }
+<domain: "local", opset_import: ["" : 19, "workbench" : 1]>
+leaky <slope: float = 0.5> (a) => (c) {
+  f = Cast <to = 1> (a)
+  l = LeakyRelu <alpha: float = @slope> (f)
+  b = Cast <to = 11> (l)
+  c = workbench.same (b)
+}
+<domain: "local", opset_import: ["" : 19, "local" : 1]>
+outer (a) => (b) { b = local.leaky (a) }
+<domain: "local", opset_import: ["" : 19]>
+negated (a) => (b) { b = Neg (a) }
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = local.leaky (x)", -0.5),
+        ("y = local.outer (x)", -0.5),
+        ("y = local.leaky <slope = 0.25> (x)", -0.25),
+        ("a = local.negated (x)  b = workbench.same (a)  y = Identity (b)", 1),
+        ("y = Identity (b)  b = workbench.same (a)  a = Neg (x)", 1),
+    ],
+)
+def test_local_functions_and_unsorted_nodes(onnx, bench, body, expected):
+    bench.op(lambda x: x + 0, name="same")
+    session = wb.onnx_session(onnx.parser.parse_model(FUNCTIONS % body))
+    assert run(session, np.array([-1.0]))[0] == expected

@@ -1,6 +1,8 @@
 """All that the compiler and the linker read decides which binary runs."""
 
+import platform
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,3 +78,42 @@ def test_the_file_of_a_kernel_that_a_rollback_brings_back_is_followed(op, folder
     (folder / "a.cc").write_text(KERNEL % 4)
     wb.reload()
     assert op(X) == 4
+
+
+def test_arithmetic_rounds_as_written_unless_fusing_is_allowed(op, monkeypatch):
+    source = (
+        "void kernel(wb::In<double> x, wb::Out<double> y) { y[0] = x[0] * x[0] - x[1] * x[1]; }"
+    )
+    op.cpp(source)
+    assert op(np.full(2, 0.1))[0] == 0
+    monkeypatch.setenv("CXXFLAGS", "-ffp-contract=fast")
+    op.cpp(source)
+    fuses = platform.machine() != "x86_64" or "fma" in Path("/proc/cpuinfo").read_text().split()
+    assert (op(np.full(2, 0.1))[0] != 0) == fuses
+
+
+def test_no_kernel_changes_the_floating_point_state(python, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-ffast-math")
+    program = """
+        op = wb.op(lambda x: x, name="f")
+        op.infer(lambda x: x)
+        op.cpp("#include <cfenv>\\nvoid kernel(wb::In<double> x, wb::Out<double> y) { fesetround(FE_UPWARD); }")
+        op(1.0)
+        print(float("1e-320") > 0, 1 + float("1e-20") == 1)
+    """
+    assert python(program) == "True True"
+
+
+def test_hidden_visibility_works(op, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-fvisibility=hidden")
+    op.cpp(KERNEL % 2)
+    assert op(X) == 2
+
+
+@pytest.mark.parametrize(
+    "flag", ["-fsanitize=address", "-fsanitize=undefined,thread", "-c", "-fno-exceptions"]
+)
+def test_a_flag_that_cannot_work_is_named(op, monkeypatch, flag):
+    monkeypatch.setenv("CXXFLAGS", flag)
+    with pytest.raises(wb.BuildError, match=flag):
+        op.cpp(KERNEL % 2)

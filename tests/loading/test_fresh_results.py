@@ -233,3 +233,14 @@ def test_old_code_that_an_object_holds_is_warned_of(bench, library):
     library(constants="K = 3")
     with pytest.warns(UserWarning, match=r"still runs the old mylib\.maths"):
         wb.reload()
+
+
+def test_a_folder_with_no_init_file_is_followed(bench, library, tmp_path):
+    (tmp_path / "repository/mylib/__init__.py").unlink()
+    import mylib.maths
+
+    op = bench.op(lambda x: mylib.maths.scale(x), name="f")
+    assert op(1.0) == 2
+    library(constants="K = 3")
+    wb.reload()
+    assert op(1.0) == 3

@@ -231,3 +231,41 @@ assert f(1.0) == 2
     )
     with pytest.warns(UserWarning, match="fixed kernel still runs"):
         script.get("f(1.0)")
+
+
+@pytest.mark.parametrize(
+    "kept",
+    ["np.zeros_like(W)", "np.zeros(len(W))", "[W, cfg]", "W.T", "np.asarray(W)", "cfg.get('beta')"],
+)
+def test_an_instance_that_kept_nothing_of_a_change_keeps_its_state(bench, kept):
+    script = scope(f"""
+W, cfg = np.ones((2, 2)), dict(beta=0.9, step=0)
+@wb.op
+class f:
+    def __init__(self): self.kept, self.n = {kept}, 0
+    def execute(self, x):
+        self.n += 1
+        return x * self.n
+for step in (1, 2, 3):
+    assert f(1.0) == step
+    W *= 2
+    cfg["step"] += 1
+""")
+    assert script.get("f.revision") == 1
+
+
+def test_a_holder_follows_its_own_arguments_and_no_others(bench):
+    @bench.op
+    class f:
+        def __init__(self, config):
+            self.k, self.n = config.k, 0
+
+        def execute(self, x):
+            self.n += 1
+            return x * self.k + self.n
+
+    configs = [types.SimpleNamespace(k=k) for k in (10, 20)]
+    first, second = (f.holder(config=each) for each in configs)
+    assert (first(1.0), second(1.0)) == (11, 21)
+    configs[0].k = 30
+    assert (first(1.0), second(1.0)) == (31, 22)

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import pickle
 import threading
 from concurrent.futures import ProcessPoolExecutor
@@ -190,3 +191,60 @@ def test_stored_results_and_other_values_still_open():
     assert "3 of 3 values moved" in repr(stored["diff"])
     assert (stored["meta"].dtype, stored["meta"].shape) == (np.int32, [2])
     assert isinstance(stored["error"], KeyError) and "missing" in str(stored["error"])
+
+
+MODES = """
+import cloudpickle, dataclasses, enum, multiprocessing, pickle
+from concurrent.futures import ProcessPoolExecutor
+class Mode(enum.Enum): ONE, TWO = 1, 2
+@dataclasses.dataclass
+class Config:
+    mode: Mode
+    def gain(self): return GAIN
+GAIN = 2
+@wb.op
+def f(x, *, config): return x * (config.gain() if isinstance(config, Config) and config.mode is Mode.TWO else 1)
+f.backward(lambda grad, out, x: grad)
+config = Config(Mode.TWO)
+"""
+
+
+def test_a_cells_classes_are_those_of_the_arguments_wherever_the_op_runs(kernel):
+    kernel.quiet(MODES, "assert pickle.loads(pickle.dumps(f))(x, config=config) == 2")
+    kernel.quiet("assert Config.gain.__globals__ is globals()")
+    cell = """
+        for method in ("fork", "spawn"):
+            with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+                if method == "fork":
+                    assert pool.submit(f, x, config=config).result() == 2
+                assert wb.check(f, np.ones(3), {"config": config}, executor=pool).failed == ["gradient"]
+    """
+    kernel.run(cell)
+    kernel.quiet(
+        "stored = pickle.dumps(f)", "GAIN = 5", "assert pickle.loads(stored).revision == 1"
+    )
+
+
+def test_submodules_and_singledispatch_come_along(bench, save, python, tmp_path):
+    text = """
+        import functools, xml.sax.saxutils
+        @functools.singledispatch
+        def size(value): return sum(len(xml.sax.saxutils.escape(c)) for c in value)
+        @size.register
+        def _(value: list): return sum(map(size, value))
+        f = wb.op(lambda x: x * size(["<", "a"]), name="f")
+    """
+    (tmp_path / "op.pickle").write_bytes(pickle.dumps(bench.load(save(a=text)).f))
+    assert python("import pickle\nprint(pickle.load(open('../op.pickle', 'rb'))(1))") == "5"
+
+
+def test_the_error_says_who_uses_what_cannot_be_pickled(bench):
+    absolute = ctypes.CDLL(None).abs
+
+    def helper():
+        return absolute(-1)
+
+    with pytest.raises(
+        wb.UnsupportedError, match=r"\[f\] cannot be pickled, because helper uses 'absolute'"
+    ):
+        pickle.dumps(bench.op(lambda x: x * helper(), name="f"))

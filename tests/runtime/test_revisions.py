@@ -130,3 +130,18 @@ def test_diff_shows_the_source_and_how_results_moved(bench):
 def test_an_example_must_fit(bench):
     with pytest.raises(wb.CallError):
         bench.op(lambda x: x, name="f").example(X, X)
+
+
+def test_a_diff_compares_gradients(bench):
+    def define(rule):
+        op = bench.op(lambda x: x - x.mean(), name="centre")
+        op.backward(rule)
+        op.example(np.arange(3.0))
+        return repr(op.diff())
+
+    define(lambda grad, out, x: grad - grad.mean())
+    assert "gradient of x: float64 (3,), 3 of 3 values moved" in define(
+        lambda grad, out, x: 0 * grad
+    )
+    assert "gradient of x: removed" in define(lambda grad, out, x: None)
+    assert "backward: raises ZeroDivisionError" in define(lambda grad, out, x: 1 / 0)

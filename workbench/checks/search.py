@@ -16,6 +16,7 @@ from workbench.checks.subject import Subject, declines, spell_error
 from workbench.live.text import count
 
 _UNREPEATABLE = Verdict("inconclusive", "Equal calls differ, so calls cannot be compared.")
+_ONE_SIZE = "The op declined every size but its example's."
 
 
 def search(lab: Lab, name: str, trials: list[Trial], tick: Callable[[], None]) -> Verdict:
@@ -38,13 +39,23 @@ def search(lab: Lab, name: str, trials: list[Trial], tick: Callable[[], None]) -
     if doubt:
         return doubt
     if passed:
-        said = [f"{check.claim} ({count(passed, 'case')})", *check.remarks(subject, list(remarks))]
-        return Verdict("passed", " ".join(map(_sentence, said)))
+        claim = _sentence(f"{check.claim} ({count(passed, 'case')})")
+        limits = " ".join(map(_sentence, check.remarks(subject, list(remarks))))
+        if _has_one_size(trials):
+            return Verdict("inconclusive", f"{_ONE_SIZE} {claim} {limits}".strip())
+        return Verdict("passed", f"{claim} {limits}".strip(), remarks=limits)
     if not any(trial.admission.runs for trial in trials):
         return Verdict("skipped", "The example does not run.")
     if KINK.message in remarks:
         return Verdict("inconclusive", "Every case is at a kink, or too rough to differentiate.")
-    return Verdict("skipped", _sentence(next(iter(remarks), check.idle)))
+    reason = _sentence(next(iter(remarks), check.idle))
+    return Verdict("skipped", reason, remarks=reason if remarks else "")
+
+
+def _has_one_size(trials: list[Trial]) -> bool:
+    """Whether the op declined every size but its examples', although they have sizes to vary."""
+    same = (each.recipe.sizes == each.family.sizes for each in trials if each.admission.backends)
+    return any(each.family.sizes and each.admission.runs for each in trials) and all(same)
 
 
 def _is_repeatable(lab: Lab, trial: Trial) -> bool:

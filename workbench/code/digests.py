@@ -8,7 +8,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +73,30 @@ def digest(value: Any, *, reuse: bool = False) -> Digest:
     if reuse and hasher.size >= LARGE_BYTES:
         _LARGE_VALUES[id(value)] = result
     return result
+
+
+def digest_beside(value: Any, others: Iterable[Any]) -> str:
+    """The others, and views of them, count by identity. Empty if it cannot all be read."""
+    held = {_memory_of(each) for each in others}
+
+    class Reader(_Reader):
+        def persistent_id(self, each: Any) -> object:
+            return repr(place) if (place := _memory_of(each)) in held else None
+
+    reader = Reader(hasher := _Hasher(), reuse=False)
+    try:
+        reader.dump(value)
+    except Exception:
+        return ""
+    return hasher.hash.hexdigest() if reader.whole else ""
+
+
+def _memory_of(value: Any) -> int:
+    while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
+        value = value.base
+    if is_tensor(value) and (memory := tensor_bytes(value)) is not None and memory.size:
+        return int(value.untyped_storage().data_ptr())
+    return id(value)
 
 
 def forget(value: Any) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import functools
 import sys
-from collections import UserDict
+from collections import ChainMap, UserDict
 from collections.abc import MutableMapping
 from types import FunctionType, SimpleNamespace
 from typing import Any
@@ -35,9 +35,9 @@ def is_plain(value: Any) -> bool:
     """Whether it is all in its attributes, as a logger or a generator of random numbers is not."""
     if isinstance(value, enum.Enum):
         return False
-    known = isinstance(value, SimpleNamespace | argparse.Namespace | UserDict) or _is_torch_module(
-        value
-    )
+    known = isinstance(
+        value, SimpleNamespace | argparse.Namespace | UserDict | ChainMap
+    ) or _is_torch_module(value)
     return known or dataclasses.is_dataclass(value) or origins.is_users_class(type(value))
 
 

@@ -63,6 +63,10 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
         return True
     if isinstance(path := namespace.get("__file__"), str):
         return not is_installed(path)
+    if folders := list(
+        getattr(namespace.get("__spec__"), "submodule_search_locations", None) or ()
+    ):
+        return not any(map(is_installed, folders))  # A package with no `__init__.py`.
     # With no file it is built in, or part of an extension, unless it is the scope of an `exec`.
     return (
         "__builtins__" in namespace and str(name).partition(".")[0] not in sys.stdlib_module_names

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import inspect
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -47,8 +47,13 @@ class Walk:
         ignored: Collection[str] = (),
         shared: Collection[tuple[int, Any]] = (),
         known: dict[int, Digest] | None = None,
+        arguments: Collection[Mapping[str, Any]] = (),
     ) -> None:
-        """`ignored` has labels, and `shared` has the `places` of another walk."""
+        """`ignored` has labels, and `shared` has the `places` of another walk.
+
+        Each of `arguments` is what some `__init__` was given.
+        """
+        self._arguments = arguments
         self.probes: list[Probe] = []
         #: By label, texts that are equal for equal data.
         self.facts: dict[str, set[str]] = {}
@@ -80,6 +85,12 @@ class Walk:
             if member is not None and code not in codes:
                 codes.add(code)
                 self._member(member, root.cls, root.name)
+
+    def mutable_objects(self) -> list[Any]:
+        places = [each for p in self.probes for each in (p.place, p.expected)]
+        every = [*self._seen.values(), *places, *(value for _, value, _ in self._stored)]
+        kinds = np.ndarray, list, dict, set
+        return [v for v in every if isinstance(v, kinds) or digests.is_tensor(v) or is_plain(v)]
 
     def meet_op(self, handle: Any) -> None:
         """The code uses an op, a holder or the like."""
@@ -335,5 +346,8 @@ class Walk:
                     self._own_reads.append(read)
                 if steps or not isinstance(owner, type):
                     self._along(owner, steps, label or name, read.stored_as)
+            elif code.co_name == "__init__" and any(name in each for each in self._arguments):
+                for given in (each for each in self._arguments if name in each):
+                    self._along(given[name], steps, name, read.stored_as)
             elif name in defaults:
                 self._along(defaults[name], steps, name, read.stored_as)

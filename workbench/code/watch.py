@@ -37,6 +37,12 @@ class Watch:
                 changed.append(label.removesuffix(INSIDE))
         return _outermost(changed)
 
+    def extend(self, walk: Walk) -> None:
+        """Watch what that walk found too."""
+        self.probes += [probe for probe in walk.probes if probe.label not in self._own]
+        for label, texts in walk.facts.items():
+            self.last.facts.setdefault(label, set()).update(texts)
+
     def reread(self) -> None:
         """Have the next walk read the data that is too large to probe."""
         for value in self.last.unwatched.values():

@@ -6,6 +6,7 @@ loaded already.
 
 import functools
 import sys
+import uuid
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -36,6 +37,10 @@ class Wrapper:
     def around(self, function: Any) -> Any:
         """Another like it, around a copy of its function. It has to be restarted before use."""
         return function
+
+    def reduce(self) -> tuple[Any, ...] | None:
+        """How to pickle it, if its own way will not do."""
+        return None
 
 
 class _Cached(Wrapper):
@@ -79,6 +84,11 @@ class _Numba(Wrapper):
         new = type(old)(function, locals=old.locals, targetoptions=old.targetoptions)
         new._can_compile, new._given = old._can_compile, self._signatures
         return new
+
+    def reduce(self) -> tuple[Any, ...]:
+        """Under its own id, a worker that has had it before would use what it compiled then."""
+        states = self.value._reduce_states() | {"uuid": str(uuid.uuid4())}
+        return sys.modules["numba.core.serialize"].custom_reduce(type(self.value), states)  # type: ignore[no-any-return]
 
 
 def _key_disk_cache(cache: Any, reach: Callable[[], str]) -> None:
@@ -159,11 +169,24 @@ class _JaxJit(Wrapper):
         return sys.modules["jax"].jit(function, **self.options())
 
 
+class TracedByJax(Wrapper):
+    """A plain function that is handed to JAX, which keeps its trace under the function itself."""
+
+    def __init__(self, function: Any) -> None:
+        self.value = self.function = function
+
+    def restart(self, reach: Callable[[], str], *, first: bool) -> None:
+        _JaxJit(sys.modules["jax"].jit(self.function)).restart(reach, first=first)
+
+
 class _TorchCompile(Wrapper):
     """It guards what it compiled, and compiles again by itself."""
 
     keeps = False
     _inner = "_torchdynamo_orig_callable"
+
+    def reduce(self) -> tuple[Any, ...]:
+        return sys.modules["torch"].compile, (self.function,)
 
 
 class _CompiledModule(_TorchCompile):
@@ -222,6 +245,14 @@ _KINDS: dict[tuple[str, str], type[Wrapper]] = {
     ("triton", "Heuristics"): _TritonHeuristics,
     ("triton", "Autotuner"): _TritonAutotuner,
 }
+
+
+def is_numba(wrapper: Wrapper) -> bool:
+    return isinstance(wrapper, _Numba | _NumbaUfunc | _NumbaGufunc)
+
+
+def stencil_function(value: Any) -> Any:
+    return value.kernel_ir.func_id.func if type(value).__name__ == "StencilFunc" else None
 
 
 def recognise(value: Any) -> Wrapper | None:

@@ -6,7 +6,7 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from workbench import _native
+from workbench import _native, errors
 from workbench.loading import imported, reads
 from workbench.loading.following import followers
 from workbench.runtime import catalog
@@ -50,7 +50,9 @@ class CellHooks:
             follower.catch_up()
             news, problems = follower.report()
             if news:
-                catalog.end_cell(None, failed=False)  # A cell's op may use what was reloaded.
+                _end_in_every_workbench(
+                    None, failed=False
+                )  # A cell's op may use what was reloaded.
             print(news, end="")
             print(problems, end="", file=sys.stderr)
 
@@ -79,7 +81,7 @@ class CellHooks:
         _, cell = self._running.pop()
         try:
             imported.note_new()
-            catalog.end_cell(cell, failed=failed)
+            _end_in_every_workbench(cell, failed=failed)
         finally:
             notebook.running.remove(cell)
 
@@ -92,3 +94,9 @@ def _cells_on_the_stack() -> list[Any]:
             infos[:0] = [frame.f_locals["info"]] if "info" in frame.f_locals else []
         frame = frame.f_back
     return infos
+
+
+def _end_in_every_workbench(cell: Cell | None, *, failed: bool) -> None:
+    warnings = [m for each in list(catalog.CATALOGS) for m in each.end_cell(cell, failed=failed)]
+    for message in warnings:
+        errors.warn(message)

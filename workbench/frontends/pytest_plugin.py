@@ -8,6 +8,18 @@ import pytest
 if TYPE_CHECKING:
     from workbench.live.workbench import Workbench
 
+# What we display that differs between runs or machines, as text and as HTML.
+_VARYING = {
+    r"revision +backend +per call +relative\n[- ]+(\n\d+ .*)*": "timings",
+    r"(?s)>per call<.*": ">timings",
+    r"(Timing\(revision=.*?seconds=)[^,]*": r"\1",
+    r"(wb_kernel(?:\s|<[^>]*>)+)\d+ *": r"\1",
+}
+
+
+def pytest_runtest_call(item: pytest.Item) -> None:
+    getattr(item.parent, "sanitize_patterns", {}).update(_VARYING)  # For nbval.
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("workbench").addoption(

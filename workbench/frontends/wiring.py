@@ -1,9 +1,19 @@
 """Plugging the dialects and views into the layers below them. Each is imported on first use."""
 
+import os
 from typing import Any
 
 from workbench.frontends import ipython
 from workbench.runtime import extensions, moved
+
+#: Set for the kernel of a notebook that `workbench check` runs.
+CHECKING = "_WORKBENCH_CHECKING"
+
+
+def _remember(lineage: Any) -> None:
+    from workbench.frontends.ci import in_kernel
+
+    in_kernel.remember(lineage)
 
 
 def _ge() -> None:
@@ -26,5 +36,7 @@ def install() -> None:
     extensions.providers["ge"] = _ge
     extensions.readers["_py_kernel.py"] = _oneflow
     extensions.views["dashboard"] = _dashboard
+    if os.environ.pop(CHECKING, None):
+        extensions.before_ending.append(_remember)
     moved.install()
     ipython.install()

@@ -1,6 +1,7 @@
 """Running the C++ compiler."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
@@ -27,6 +28,7 @@ _FLAGS = [
     "-std=c++17",
     "-O3",
     "-fno-math-errno",
+    "-ffp-contract=off",  # A fused multiply and add rounds otherwise than NumPy does.
     "-g1",  # Lines, for the report of a crash.
     "-Werror=return-type",  # A kernel that forgets its status would crash.
     "-fPIC",
@@ -35,6 +37,13 @@ _FLAGS = [
     "-fvisibility-inlines-hidden",
 ]
 _MOST_LINES = 25
+_SANITIZERS = {
+    "address": "asan",
+    "hwaddress": "hwasan",
+    "leak": "lsan",
+    "memory": "msan",
+    "thread": "tsan",
+}
 _VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 #: The version of each shared library that a kernel has been linked with.
 _LINKED: dict[str, str] = {}
@@ -101,7 +110,20 @@ def _command(compiler: str, flags: str, search: str) -> tuple[str, ...]:
     command += ["-fno-gnu-unique"] * (b"Free Software Foundation" in version)
     if sys.platform == "linux":  # A large local array must not step over the end of the stack.
         command += ["-Wl,-z,defs,-Bsymbolic", "-fstack-clash-protection"]
-    return (*command, *extra)
+    for flag in (*arguments, *extra):
+        _refuse_missing_sanitizer(flag)
+    return (*command, *extra, "-fvisibility=default")  # Entries are looked up by name.
+
+
+def _refuse_missing_sanitizer(flag: str) -> None:
+    """Its library would end the process, unless it was loaded at the start."""
+    kinds = flag.removeprefix("-fsanitize=").split(",") if flag.startswith("-fsanitize=") else []
+    for library in filter(None, map(_SANITIZERS.get, kinds)):
+        if not hasattr(ctypes.CDLL(None), f"__{library}_init"):
+            raise BuildError(
+                f"{flag} needs its library loaded first. Remove it from CXX or CXXFLAGS, or "
+                f"start Python with LD_PRELOAD=$(c++ -print-file-name=lib{library}.so)."
+            )
 
 
 def _search_path(command: tuple[str, ...]) -> list[str]:
@@ -151,6 +173,8 @@ def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) ->
             error = BuildError(
                 _abridge(report) or f"{command[0]} failed with status {done.returncode}."
             )
+            if (flags := os.getenv("CXXFLAGS")) and f"{cpp.name}:" not in str(error):
+                error.args = (f"{error}\nThe cause may be in CXXFLAGS: {flags}",)
             error._read = list(read)
             raise error
         return Built(output.read_bytes(), read)

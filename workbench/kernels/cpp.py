@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -183,7 +184,14 @@ class CppKernel(Kernel):
             except BuildError as error:
                 error.args = (f"[{schema.name}] {kernel} could not be built.\n{error}",)
                 raise
-            load_binary(binary)
+            try:
+                load_binary(binary)["wb_kernel"]
+            except (OSError, AttributeError) as error:
+                raise BuildError(
+                    f"[{schema.name}] {kernel} was built, but cannot be loaded: "
+                    f"{str(error).partition('.so: ')[2] or error}. "
+                    f"The cause may be in CXXFLAGS: {os.getenv('CXXFLAGS', '')}"
+                ) from None
             if not self._binaries:
                 self.read = compiler.users_files(read)
                 self._recipe += "".join(read[path] for path in self.read)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from workbench import _native
 from workbench.cards.model import Card, Code, Shown, Table
 
 FRESH = -1
@@ -99,7 +100,9 @@ def load_binary(binary: bytes) -> ctypes.CDLL:
         with tempfile.NamedTemporaryFile(prefix=name, suffix=".so", dir=folder) as file:
             file.write(binary)
             file.flush()
-            return _LIBRARIES.setdefault(name, ctypes.CDLL(file.name))
+            # With -ffast-math, loading it would have this thread flush tiny numbers to zero.
+            library = _native.keeping_float_modes(lambda: ctypes.CDLL(file.name))
+            return _LIBRARIES.setdefault(name, library)
 
     try:
         return load_from(None)

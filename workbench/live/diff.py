@@ -10,14 +10,16 @@ import numpy as np
 
 from workbench.cards.model import Card, Code, Shown, Stack
 from workbench.live import trials
-from workbench.live.revision import Revision
 from workbench.runtime import looking
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 from workbench.schema.arrays import describe
-from workbench.schema.dtypes import Array
-from workbench.schema.schema import labelled
+from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.schema import Ports, labelled
+
+#: By name, an array, or the error that came in its place.
+Results = dict[str, Array | Exception]
 
 
 class Diff(Shown):
@@ -72,25 +74,49 @@ def _pairs(old: Program, new: Program) -> dict[str, tuple[str | None, str | None
 
 def _run(
     lineage: Lineage, program: Program, backend: str | None, example: Example
-) -> dict[str, Array] | Exception:
-    """The outputs and mutated inputs by name. A fresh holder keeps the user's state out of it."""
+) -> Results | Exception:
+    """Outputs, mutated inputs and gradients. A fresh holder keeps the user's state out of it."""
     schema = program.definition.schema
-    args, kwargs = example.arguments()
+
+    def call() -> Results:
+        holder = lineage.open_holder({}, program, listed=False)
+        _, instance, inputs, attributes, outputs = holder.observe(*example.arguments(), backend)
+        results = labelled(schema.outputs, outputs) | labelled(
+            schema.inputs, schema.mutated(inputs)
+        )
+        if backend or "backward" not in program.capabilities:  # The kernels share one rule.
+            return dict(results)
+        return results | _gradients(program, instance, inputs, attributes, outputs)
+
     # The filters are the whole process's, so a view's thread must not touch them.
     on_main = threading.current_thread() is threading.main_thread()
     quiet = warnings.catch_warnings(action="ignore") if on_main else contextlib.nullcontext()
     try:
         with quiet, np.errstate(all="ignore"):
-            inputs, _ = program.binder.bind(args, kwargs)
-            revision = Revision(lineage, program, backend)
-            result = trials.attempt(program, lambda: revision(*args, **kwargs))
+            return trials.attempt(program, call)
     except Exception as error:
         return error
-    outputs = schema.ports_of(result)
-    return labelled(schema.outputs, outputs) | labelled(schema.inputs, schema.mutated(inputs))
 
 
-def _compare(old: dict[str, Array] | Exception, new: dict[str, Array] | Exception) -> list[str]:
+def _gradients(program: Program, *call: Any) -> Results:
+    """For a random upstream gradient, since an even one hides much, as all of a softmax's."""
+    rng, outputs = np.random.default_rng(0), call[-1]
+    upstream = [
+        [
+            rng.uniform(0.5, 1.5, y.shape).astype(y.dtype) if is_inexact(y.dtype) else None
+            for y in port
+        ]
+        for port in outputs
+    ]
+    try:
+        found: Ports[Array | None] = program.native.backward(*call, upstream)  # type: ignore[call-arg]
+    except Exception as error:
+        return {"backward": error}
+    named = labelled(program.definition.schema.inputs, found)
+    return {f"gradient of {name}": each for name, each in named.items() if each is not None}
+
+
+def _compare(old: Results | Exception, new: Results | Exception) -> list[str]:
     if isinstance(old, Exception) or isinstance(new, Exception):
         return [f"before: {_outcome(old)}", f"after:  {_outcome(new)}"]
     names = dict.fromkeys([*old, *new])
@@ -98,13 +124,15 @@ def _compare(old: dict[str, Array] | Exception, new: dict[str, Array] | Exceptio
     return movements or ["no outputs"]
 
 
-def _outcome(result: dict[str, Array] | Exception) -> str:
+def _outcome(result: Results | Exception) -> str:
     if isinstance(result, Exception):
         return f"{type(result).__name__}: {result}"
     return ", ".join(f"{name} {describe(array)}" for name, array in result.items())
 
 
-def _movement(old: Array | None, new: Array | None) -> str:
+def _movement(old: Array | Exception | None, new: Array | Exception | None) -> str:
+    if isinstance(old, Exception) or isinstance(new, Exception):
+        return f"raises {_outcome(new)}" if isinstance(new, Exception) else "no longer raises"
     if old is None or new is None:
         return f"added, {describe(new)}" if old is None else f"removed, was {describe(old)}"
     same_spec = (old.shape, old.dtype) == (new.shape, new.dtype)

@@ -248,7 +248,7 @@ class Op(Shown, Handle):
     def diff(
         self, old: "int | Revision | None" = None, new: "int | Revision | None" = None
     ) -> "Diff":
-        """Show the source diff of two revisions, and how the examples' results moved.
+        """Show the source diff of two revisions, and how the examples' results and gradients moved.
 
         Parameters
         ----------

@@ -117,7 +117,7 @@ class Homes:
                     catalog.add_warnings(
                         [
                             f"[{lineage.name}] still runs the old {some(left)}, "
-                            "through an object that holds it. Make that object again."
+                            "through an object or a subclass. Run the cell that made that again."
                         ]
                     )
 

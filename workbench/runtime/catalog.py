@@ -9,7 +9,7 @@ from workbench import _native, errors
 from workbench.code import origins
 from workbench.code.probes import Probe
 from workbench.kernels.base import Attachable, Kernel
-from workbench.runtime import files, looking
+from workbench.runtime import extensions, files, looking
 from workbench.runtime.attachments import Use
 from workbench.runtime.cells import Cell, notebook
 from workbench.runtime.definition import Definition
@@ -22,7 +22,7 @@ from workbench.runtime.lineage import Lineage, Notice, Step, left_behind
 from workbench.runtime.locks import Lock, WeakSet, uninterrupted
 from workbench.runtime.program import Program
 
-_CATALOGS: "WeakSet[Catalog]" = WeakSet()
+CATALOGS: "WeakSet[Catalog]" = WeakSet()
 
 
 class Catalog:
@@ -46,7 +46,7 @@ class Catalog:
         self._rolled_back = False
         #: Warnings that came up under the lock, for `warn` or `take_warnings`.
         self._warnings: list[str] = []
-        _CATALOGS.add(self)
+        CATALOGS.add(self)
 
     def require_open(self) -> None:
         if self.closed:
@@ -358,6 +358,7 @@ class Catalog:
             return
         ended = []
         with self.lock, uninterrupted():
+            self._before_ending(remove or ())
             self.native.apply(
                 add=[s.program.native for s in steps if s.lineage.current is None],
                 replace=[s.program.native for s in steps if s.lineage.current is not None],
@@ -385,6 +386,11 @@ class Catalog:
                 if names:
                     self.events.emit(kind, some(names))
             self.events.touch()
+
+    def _before_ending(self, names: Iterable[str]) -> None:
+        for listener in extensions.before_ending:
+            for name in list(names):
+                listener(self.lineages[name])
 
     # Going back
 
@@ -430,16 +436,12 @@ class Catalog:
     def clear(self, reason: str) -> None:
         ended = []
         with self.lock, uninterrupted():
+            if extensions.before_ending:
+                self.settle_all()
+            self._before_ending(self.lineages)
             self.native.clear(reason)
             for lineage in self.lineages.values():
                 ended.append(lineage.end())
                 lineage.claims = {}
                 self._forget_draft(lineage)
                 self._flag(lineage)
-
-
-def end_cell(cell: Cell | None, *, failed: bool) -> None:
-    """Tell every workbench that a cell has ended."""
-    warnings = [m for catalog in list(_CATALOGS) for m in catalog.end_cell(cell, failed=failed)]
-    for message in warnings:
-        errors.warn(message)

@@ -9,7 +9,7 @@ from workbench.errors import CallError
 
 
 def _name(kind: type) -> tuple[str, str]:
-    return kind.__module__, kind.__qualname__
+    return kind.__module__.replace("__mp_main__", "__main__"), kind.__qualname__
 
 
 def _is_same_member(member: enum.Enum, other: object) -> Any:

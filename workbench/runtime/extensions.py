@@ -9,3 +9,5 @@ providers: dict[str, Callable[[], object]] = {}
 readers: dict[str, Callable[[Any, set[str]], None]] = {}
 #: The value makes the view of that name for a workbench.
 views: dict[str, Callable[[Any], Any]] = {}
+#: Each is given the lineage of an op that is about to be unregistered, for whatever reason.
+before_ending: list[Callable[[Any], None]] = []

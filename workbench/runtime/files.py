@@ -61,7 +61,7 @@ class Load:
 
     def exclude(self, run: FileRun) -> None:
         """Forget a run that failed. Its importer may catch the error and carry on."""
-        del self.runs[id(run.namespace)]
+        self.runs.pop(id(run.namespace), None)
         for name in run.definitions:
             if rest := [other for other in self._definers.pop(name, ()) if other is not run]:
                 self._definers[name] = rest

@@ -26,7 +26,16 @@ Adapt = Callable[[Any], Any]
 class Instance:
     """A program and, if its op is a class, an object of that."""
 
-    __slots__ = ("__weakref__", "_class", "functions", "program", "schema", "state")
+    __slots__ = (
+        "__weakref__",
+        "_birth",
+        "_class",
+        "arguments",
+        "functions",
+        "program",
+        "schema",
+        "state",
+    )
 
     def __init__(self, program: "Program", arguments: Mapping[str, Any]) -> None:
         definition = program.definition
@@ -38,7 +47,18 @@ class Instance:
         self.program, self.schema = program, definition.schema
         self._class = program.runnable(definition.code) if definition.is_class else None
         self.state = self._with_own_members(self._class)(**arguments) if self._class else None
+        self.arguments = arguments
+        #: A digest of the object as it was made, if data that may change went into it.
+        self._birth = program.kept.note_instance(self) if self._class else None
         self.unbind()
+
+    def is_outdated(self) -> bool:
+        """Some data that `__init__` reads has changed. It may have kept none of it."""
+        if self._birth is None or "compile" in self.program.capabilities:
+            return True
+        with looking.leaving_no_trace():
+            trial = self.program.definition.instance(self.program, self.arguments)
+        return trial._birth != self._birth
 
     def unbind(self) -> None:
         #: For each backend, what the bridge calls with no frame of ours in between, once bound.

@@ -4,14 +4,19 @@ The core asks the probes before each use. A change makes no revision.
 """
 
 import functools
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from workbench import _native, errors
-from workbench.code.objects import UnknownWrapper
+from workbench.code import origins, wrappers
+from workbench.code.bytecode import usage_of
+from workbench.code.digests import digest_beside
+from workbench.code.objects import UnknownWrapper, is_plain
 from workbench.code.probes import FAILING, item
-from workbench.code.snapshot import Snapshot
+from workbench.code.snapshot import Snapshot, contents
 from workbench.code.walk import Method, Walk
 from workbench.code.watch import Watch
 from workbench.code.wrappers import Wrapper
@@ -19,13 +24,14 @@ from workbench.runtime import looking
 from workbench.runtime.definition import Definition
 from workbench.runtime.events import some
 from workbench.runtime.fingerprints import Fingerprint
-from workbench.runtime.locks import Lock
+from workbench.runtime.locks import Lock, WeakSet
 
 if TYPE_CHECKING:
     from workbench.runtime.program import Program
 
 _MAKING = ("__new__", "__init__", "__post_init__", "compile")
 _RUNNING = ("execute", "backward", "infer")
+_JAX_TRACERS = {"jit", "scan", "cond", "switch", "while_loop", "fori_loop", "checkpoint", "remat"}
 Runnable = Callable[[Any], Any]
 
 
@@ -65,13 +71,33 @@ class _Wrappers(Walk):
         self.probes = [probe for probe in self.probes if self.found and callable(probe.expected)]
 
     def meet_wrapper(self, wrapper: Wrapper) -> None:
+        if wrappers.is_numba(wrapper):  # It keeps its own code for these, which we cannot reach.
+            inner = [wrappers.stencil_function(each) or each for each in _named(wrapper.function)]
+            self.found += [UnknownWrapper(each, each) for each in inner if _is_users(each)]
         self.found += [wrapper] * wrapper.keeps
+
+    def _function(self, function: Any, owner: Any, label: str) -> None:
+        is_new = (id(function), id(owner)) not in self._seen
+        super()._function(function, owner, label)
+        traces = _is_users(function) and usage_of(function.__code__).mentions & _JAX_TRACERS
+        if is_new and traces and "jax" in sys.modules:
+            self.found += map(wrappers.TracedByJax, filter(_is_users, _named(function)))
 
     def array(self, value: Any, label: str) -> None:
         pass
 
     def _token(self, value: Any) -> str:
         return ""
+
+
+def _named(function: Any) -> list[Any]:
+    """What its globals and closure stand for."""
+    names = usage_of(function.__code__).reads
+    return [*map(function.__globals__.get, names), *map(contents, function.__closure__ or ())]
+
+
+def _is_users(value: Any) -> bool:
+    return type(value) is FunctionType and origins.is_users(value.__globals__)
 
 
 class Memo:
@@ -189,12 +215,34 @@ class Kept:
         #: Those that it has ever used, so that the next revision finds them fresh.
         self._memos: set[Memo] = set()
         self._adopted = True
+        #: The instances with arguments that could change.
+        self._given: WeakSet[Any] = WeakSet()
 
     def start_over(self) -> None:
         """The program has other objects, or another kernel, so the next use has to look."""
         self._adopted = True
         self._program.probes[:] = [FAILING]
         self._program.native.watch(True)
+
+    def note_instance(self, instance: Any) -> str | None:
+        """Watch a new instance's arguments too. Return a digest of it, if it may be needed."""
+        if self._own is None:
+            return None
+        making, walk = self._own[0], self._own[0].last
+        if not all(
+            isinstance(each, Hashable) and not is_plain(each)
+            for each in instance.arguments.values()
+        ):
+            program = self._program
+            walk = _making(program.definition, program.runnable, arguments=[instance.arguments])
+            if not looking.active():
+                self._given.add(instance)
+                making.extend(walk)
+                self._program.probes[:] = [each.probes for each in self._watches]
+                self._program.native.watch(True)
+        elif not making.probes:
+            return None
+        return digest_beside(instance.state, walk.mutable_objects()) or None
 
     def reread(self) -> None:
         for watch in self._watches:
@@ -253,7 +301,9 @@ class Kept:
             watch.note_own_changes(assigned)
 
     def _making(self, **options: Any) -> Walk:
-        return _making(self._program.definition, self._program.runnable, **options)
+        program = self._program
+        arguments = [each.arguments for each in self._given if each.state is not None]
+        return _making(program.definition, program.runnable, arguments=arguments, **options)
 
     def _wrappers(self, **options: Any) -> Walk:
         return _wrappers(self._program.definition, self._program.runnable, **options)

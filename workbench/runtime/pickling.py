@@ -5,27 +5,34 @@ functions of this module that begin with `load_`, so they keep their names and p
 """
 
 import builtins
+import ctypes
+import enum
 import functools
 import hashlib
+import inspect
 import io
 import linecache
 import os
 import pickle
 import sys
 from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
 
-from workbench.code import origins
+from workbench.code import origins, wrappers
+from workbench.code.bytecode import nested_code
+from workbench.code.digests import CODE_TYPES, Opaque
 from workbench.code.snapshot import MISSING, FunctionState, Snapshot, contents
 from workbench.errors import LoadError, UnsupportedError
+from workbench.runtime import pickled_classes
 from workbench.runtime.attachments import Attachment, Rule
 from workbench.runtime.definition import read_definition
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
+from workbench.schema.arrays import describe
 
 FORMAT = 2
 
@@ -33,6 +40,7 @@ FORMAT = 2
 _BY_VALUE_LOCK = Lock()
 # Left alone, one of these would be pickled as a name.
 _CACHED: set[type] = {type(functools.lru_cache(len))}
+_DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
 def dumps(program: Program, program_of: Callable[[Any], Program | None]) -> tuple[Any, ...]:
@@ -43,13 +51,33 @@ def dumps(program: Program, program_of: Callable[[Any], Program | None]) -> tupl
     try:
         for each in pickler.programs:  # It grows as ops turn up.
             pickler.dump_program(each)
-    except (TypeError, pickle.PicklingError) as error:
+    except Exception as error:
         raise UnsupportedError(
-            f"[{program.name}] cannot be pickled, because of something that it uses: {error}. "
+            f"[{program.name}] cannot be pickled, because {_culprit(each)}: {error}. "
             "Make that object inside the kernel, or in __init__."
         ) from error
     pickler.dump(None)
     return FORMAT, sys.version_info[:2], file.getvalue()
+
+
+def _refuse_library(value: Any) -> None:
+    """cloudpickle would take it, and fail only on loading."""
+    if isinstance(value, ctypes.CDLL):
+        raise TypeError("a library that ctypes has loaded belongs to one process")
+
+
+def _culprit(program: Program) -> str:
+    """Words on the first variable that cannot be pickled by itself."""
+    for state in program.fingerprint.snapshot.functions.values():
+        variables = state.globals | dict(zip(state.code.co_freevars, state.cells, strict=True))
+        for name, value in variables.items() if state.users else ():
+            try:
+                if not (value is MISSING or isinstance(value, (*CODE_TYPES, Opaque))):
+                    _refuse_library(value)
+                    cloudpickle.dumps(value)
+            except Exception:
+                return f"{state.function.__name__} uses {name!r}, {describe(value)}"
+    return "of something that it uses"
 
 
 def loads(
@@ -102,6 +130,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.programs: list[Program] = []
         self._program_of = program_of
         self._snapshot = Snapshot()
+        #: The classes that must not turn out to be the live ones, with their live globals.
+        self._copied: set[type] = set()
         self._cells: dict[int, Any] = {}
         self._scopes: dict[int, dict[str, Any]] = {}
 
@@ -114,6 +144,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         definition = program.definition
         fingerprint = program.fingerprint if program.frozen else Fingerprint.of(definition)
         self._snapshot = fingerprint.snapshot
+        self._copied.update(getattr(definition.code, "__mro__", ()))
+        self._copied.update(each for each in definition.parts.values() if isinstance(each, type))
+        for cls, members in self._snapshot.classes.values() if program.frozen else ():
+            if not issubclass(cls, enum.Enum) and any(map(inspect.isfunction, members.values())):
+                self._copied.add(cls)
         bindings = self._snapshot.bindings()
         self._cells |= {id(b.place): b.value for b in bindings if type(b.place) is CellType}
         record = {
@@ -140,6 +175,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             inside = self._cells.get(id(value), contents(value))
             filling = None if inside is MISSING else (inside,)
             return load_cell, (), filling, None, None, load_contents
+        _refuse_library(value)
         if type(value) is _Filling:
             return load_attributes, (value.module, value.attributes)
         if isinstance(value, ModuleType) and origins.is_users(vars(value)):
@@ -147,9 +183,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (state := self._snapshot.functions.get(id(value))) and state.users:
             return self._reduce_function(state)
         if isinstance(value, type) and origins.is_users_class(value):
-            make, arguments, *rest = self._by_value(value)
-            # With its tracking id, loading in this process would overwrite the live class.
-            return make, (*arguments[:-2], None, arguments[-1]), *rest
+            return pickled_classes.reduce(value, self._by_value(value), copy=value in self._copied)
+        if isinstance(value, FunctionType) and value.__code__ is _DISPATCHING:
+            return load_dispatching, (), dict(vars(value)["registry"]), None, None, load_registry
+        if (wrapper := wrappers.recognise(value)) and (reduced := wrapper.reduce()):
+            return reduced
         home = sys.modules.get(value.__module__) if isinstance(value, FunctionType) else None
         if home and origins.is_users(vars(home)):
             return self._by_value(value)
@@ -168,6 +206,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         fields = {
             "globals": {name: value for name, value in values.items() if value is not MISSING},
             "imports": state.imports,
+            "submodules": _submodules(state.code, [*values.values(), *state.cells]),
             "attributes": {
                 "__defaults__": state.defaults,
                 "__kwdefaults__": state.kwdefaults,
@@ -195,6 +234,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                     cloudpickle.unregister_pickle_by_value(module)
 
 
+def _submodules(code: CodeType, values: list[Any]) -> list[ModuleType]:
+    """Those that the code reaches through their packages. Unpickling them imports them."""
+    names = tuple(name for each in nested_code(code) for name in each.co_names)
+    found = cloudpickle.cloudpickle._find_imported_submodules(
+        SimpleNamespace(co_names=names), values
+    )
+    return [each for each in found if each is not None and not origins.is_users(vars(each))]
+
+
 class _Filling:
     def __init__(self, module: ModuleType, attributes: dict[str, Any]) -> None:
         self.module, self.attributes = module, attributes
@@ -220,6 +268,16 @@ def load_attributes(module: ModuleType, attributes: dict[str, Any]) -> None:
 
 def load_cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def load_dispatching() -> Any:
+    return functools.singledispatch(lambda _: None)
+
+
+def load_registry(function: Any, registry: dict[type, Any]) -> None:
+    function.__name__ = getattr(registry[object], "__name__", "")
+    for kind, implementation in registry.items():
+        function.register(kind, implementation)
 
 
 def load_function(

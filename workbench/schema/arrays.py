@@ -73,6 +73,8 @@ def as_writable_array(value: Any) -> Array:
         )
     if not array.flags.writeable:
         raise TypeError("the op writes to it, but it is read-only. Pass a copy")
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        sys.modules["torch"].autograd.graph.increment_version(value)  # It may have been saved.
     return array
 
 

@@ -50,15 +50,15 @@ class RuleForm:
         positional = positional[len(self._leading) :]
 
         #: For each parameter before a star, an attribute's name or an input's index.
-        self._slots = self._match(positional, names)
+        self.slots = self._match(positional, names)
         self._keywords = [p.name for p in parameters if p.kind is _P.KEYWORD_ONLY]
         for name in self._keywords:
             if name not in names:
                 self._refuse(f"the op has no attribute {name!r}.{suggest(name, names)}")
         if any(p.kind is _P.VAR_KEYWORD for p in parameters):
-            self._keywords = [name for name in names if name not in self._slots]
+            self._keywords = [name for name in names if name not in self.slots]
         #: The indices of the attributes that the rule takes.
-        self.reads = [i for i, name in enumerate(names) if name in [*self._slots, *self._keywords]]
+        self.reads = [i for i, name in enumerate(names) if name in [*self.slots, *self._keywords]]
 
     def _match(self, positional: list[inspect.Parameter], attributes: list[str]) -> list[str | int]:
         inputs = [p.name for p in self._schema.inputs]
@@ -96,9 +96,9 @@ class RuleForm:
             p.nest(port) if port or p.default is not None else None
             for p, port in zip(declared, inputs, strict=True)
         ]
-        args = [attributes[slot] if isinstance(slot, str) else nested[slot] for slot in self._slots]
+        args = [attributes[slot] if isinstance(slot, str) else nested[slot] for slot in self.slots]
         if self._starred:
-            rest = [i for i in range(len(declared)) if i not in self._slots]
+            rest = [i for i in range(len(declared)) if i not in self.slots]
             for i in rest:
                 spread = declared[i].arity is Arity.DYNAMIC and (
                     len(rest) == 1 or declared[i].passing is _P.VAR_POSITIONAL

@@ -55,6 +55,7 @@ def after_spawn(up, native):
 
 
 def main():
+    warnings.filterwarnings("ignore", "Worker processes that are running")  # They do.
     busy = keep_busy("ops")
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
     for method, count, target, args in [

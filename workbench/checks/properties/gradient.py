@@ -100,14 +100,14 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
 
 
 def _against_differences(both: _Pass) -> Verdict:
-    case, verdicts = both.case, []
+    case, verdicts, missing = both.case, [], []
     if cases.is_finite(case.arrays) and not cases.is_finite(flat(both.run.outputs)):
         return KINK
     if case.strained and cases.epsilon(case.arrays) > 1e-4:
         return SKIPPED
     for label, probe, gradient in both.probes():
         if gradient is None:
-            verdicts.append(Verdict("skipped", f"backward gives no gradient for {label!r}"))
+            missing.append(repr(label))
         elif (verdict := _compare(label, probe, gradient)).status == "failed":
             return verdict
         else:
@@ -115,6 +115,7 @@ def _against_differences(both: _Pass) -> Verdict:
     if failure := _with_other_upstream_layouts(both) or _after_another_call(both):
         return failure
     remark = next((verdict.message for verdict in verdicts if verdict.message), "")
+    remark = f"backward gives no gradient for {', '.join(missing)}" if missing else remark
     return Verdict("passed" if PASSED in verdicts else "skipped", remark)
 
 

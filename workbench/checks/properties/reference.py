@@ -9,11 +9,13 @@ from workbench.checks.case import Case, epsilon, is_finite
 from workbench.checks.cases.values import EXACT
 from workbench.checks.properties.rounding import Comparison, Results, out_of_range
 from workbench.checks.properties.verdict import PASSED, Check, Verdict, same_bits
-from workbench.checks.subject import Subject, spell_error
+from workbench.checks.subject import Subject, declines, spell_error
 from workbench.errors import ContractError
 from workbench.libraries import to_host
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import Arity, labelled
+
+_REFERENCE = "in the reference"
 
 
 def _reference_results(subject: Subject, case: Case) -> dict[str, Array]:
@@ -41,13 +43,17 @@ def _against(
     """It is enough to match the other side's float64 result, or its result in the case's dtypes."""
     actual, verdicts = subject.results(case, backend), []
     narrow = epsilon(case.arrays) > 1e-8
-    for each in [case.widened().contiguous()] * narrow + [case.contiguous()]:
+    tried = [case.widened().contiguous()] * narrow + [case.contiguous()]
+    for each in tried:
         try:
             expected = dict(expect(each))
         except ContractError as error:
             return Verdict("failed", error._problem)
         except Exception as error:
-            verdicts.append(Verdict("skipped", f"the reference raised {spell_error(error)}"))
+            raised = f"the reference raised {spell_error(error)}"
+            if case.given and each is tried[-1] and theirs == _REFERENCE:
+                return Verdict("failed", f"{raised}. It has to take the op's examples")
+            verdicts.append(Verdict("skipped", "" if declines(error) else raised))
             continue
         if out_of_range(case, expected, actual):
             verdicts.append(Verdict("skipped"))
@@ -84,11 +90,9 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
     ]
     if subject.reference:
         expect = functools.partial(_reference_results, subject)
-        pairs = [(backend, expect, "in the reference") for backend in case.backends] + pairs
+        pairs = [(backend, expect, _REFERENCE) for backend in case.backends] + pairs
     verdicts = [_against(subject, case, *pair) for pair in pairs] or [Verdict("skipped")]
-    worst = min(verdicts, key=lambda verdict: ("failed", "passed", "skipped").index(verdict.status))
-    unusable = case.given and subject.reference and verdicts[0].message
-    return verdicts[0]._replace(status="inconclusive") if unusable and worst is PASSED else worst
+    return min(verdicts, key=lambda verdict: ("failed", "passed", "skipped").index(verdict.status))
 
 
 def _obstacle(subject: Subject) -> str:
@@ -103,5 +107,5 @@ CHECK = Check(
     idle="there was nothing to compare with",
     compares=True,
     per_kernel=False,
-    remarks=lambda *_: [],
+    remarks=lambda _, seen: [f"on some cases, {each}" for each in seen[:1]],
 )

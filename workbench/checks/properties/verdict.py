@@ -39,6 +39,8 @@ class Verdict(NamedTuple):
     hung: bool = False
     #: In the end, the case that it is about.
     case: Case | None = None
+    #: In the end, what limits a pass. It is in the message too.
+    remarks: str = ""
 
 
 PASSED, SKIPPED = Verdict("passed"), Verdict("skipped")

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import helper
 
 from workbench import _native
 from workbench.errors import LoadError
 from workbench.exports.onnx import dtypes, records
+from workbench.exports.onnx.flattening import flattened, subgraphs
 from workbench.exports.onnx.nodes import Node, Shared
 from workbench.schema.spec import Spec
 
@@ -20,8 +20,7 @@ _numbers = itertools.count()
 
 def rewritten(model: Any, shared: Shared, offered: list[int]) -> bytes:
     """It changes `model`, and adds the number of each site to `offered`, to be withdrawn later."""
-    if any(node.domain == records.DOMAIN for f in model.functions for node in f.node):
-        model = onnx.inliner.inline_local_functions(model)
+    model = flattened(model)
     versions = {opset.domain: opset.version for opset in model.opset_import}
     if versions.get(records.DOMAIN, 0) > records.VERSION:
         raise LoadError(
@@ -41,6 +40,8 @@ class _Rewriter:
         self.offered = offered
         #: By holder, an output of the last node that called it.
         self._last: dict[object, str] = {}
+        #: For the output of an operator that ONNX does not know, the type of its first input.
+        self._likely: dict[str, Any] = {}
 
     def visit(self, graph: Any, outer: dict[str, Any], edited: set[str]) -> None:
         """ONNX Runtime has to be told the dtype of each output of ours, so types are followed.
@@ -56,19 +57,22 @@ class _Rewriter:
                 types[info.name] = onnx.TypeProto.FromString(info.type.SerializeToString())
         for node in graph.node:
             before = len(edited)
-            for attribute in node.attribute:
-                for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                    counters = 2 * (node.op_type == "Loop")
-                    if edited:  # What a loop carries may come to depend on any of them.
-                        edited.update(info.name for info in inner.input[counters:])
-                        edited.update(info.name for info in inner.output[counters // 2 :])
-                        edited.update(node.output)
-                    self.visit(inner, types, edited)
+            for inner in subgraphs(node):
+                counters = 2 * (node.op_type == "Loop")
+                if edited:  # What a loop carries may come to depend on any of them.
+                    edited.update(info.name for info in inner.input[counters:])
+                    edited.update(info.name for info in inner.output[counters // 2 :])
+                    edited.update(node.output)
+                self.visit(inner, types, edited)
             if node.domain == records.DOMAIN:
                 self._replace(graph, node, types)
                 edited.update(node.output)
             elif not types.keys() >= {*node.output}:
                 types = self._standard_types(node, types) | types
+                first = next(iter(node.input), "")
+                self._likely |= dict.fromkeys(
+                    node.output, types.get(first, self._likely.get(first))
+                )
             if len(edited) > before or not edited.isdisjoint(node.input):
                 edited.update(node.output)
         # An edit may change these shapes, which ONNX Runtime would fold into the graph.
@@ -99,7 +103,7 @@ class _Rewriter:
         ]
         if not types.keys() >= {*proto.output}:
             described = {info.name: info for info in (*graph.value_info, *graph.output)}
-            guessed = _guess(node, [types.get(each) for each in inputs])
+            guessed = _guess(node, [types.get(each, self._likely.get(each)) for each in inputs])
             for output, dtype in zip(proto.output, guessed, strict=False):
                 if output not in types:
                     element = dtypes.number_of(name, dtype)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from workbench.exports.exported import instance_of, refuse_derivative
-from workbench.exports.torch import operators, passes, sites
+from workbench.exports.torch import operators, passes, saving, sites
 from workbench.schema.schema import nested
 
 
@@ -77,11 +77,18 @@ class Forward(_Opaque):
         (_, ctx.key, *tensors), (*outputs, token) = inputs, output
         site = ctx.site = sites.by_key[ctx.key]  # It has to last until the backward pass.
         ctx.counts, ctx.op = sites.latest.counts, site.function.__name__
+        saved = [*tensors, *outputs]
         if any(ctx.needs_input_grad):
             instance = site.function._callee._instance()
             passes.require_backward(instance, outputs)
             passes.places(site.call, instance, tensors).require_inputs(ctx.needs_input_grad[2:])
-        ctx.save_for_backward(token, *tensors, *outputs)
+            # A traced graph has to outlast edits to the rule, and overwrites nothing anyway.
+            if not (torch._C._len_torch_dispatch_stack() or torch._guards.detect_fake_mode(saved)):
+                pairs = zip(
+                    saved, saving.needed(site.call, instance, tensors, ctx.counts), strict=True
+                )
+                saved = [t if read else t.new_empty(()).expand(t.shape) for t, read in pairs]
+        ctx.save_for_backward(token, *saved)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Any, ...]:

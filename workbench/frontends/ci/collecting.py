@@ -72,6 +72,9 @@ class _Test(pytest.Item):
 
     def runtest(self) -> None:
         result = self.find()
+        if result.remarks:
+            self.user_properties.append(("remarks", result.remarks))
+            self.add_report_section("call", "remarks", result.remarks)
         if result.status in ("failed", "error"):
             pytest.fail(result.message, pytrace=False)
         if result.status != "passed":

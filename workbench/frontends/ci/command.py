@@ -50,6 +50,8 @@ def _show(op: str, results: list[CiResult]) -> None:
         if result.status not in ("passed", "skipped"):
             print(f"    {result.test} {result.status.upper()}")
             print(textwrap.indent(result.message.strip(), "      "))
+        elif result.remarks:
+            print(f"    {result.test} {result.status}: {result.remarks}")
     print(end="", flush=True)
 
 

@@ -1,39 +1,90 @@
 """The part of checking a notebook that runs in its kernel."""
 
-import contextlib
+import functools
+import itertools
 import json
 import pickle
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from typing import NamedTuple
 
 from workbench.errors import UnsupportedError
 from workbench.frontends.ci.paths import executor_at
-from workbench.frontends.ci.results import results_of
+from workbench.frontends.ci.results import CiResult, explain, results_of
 from workbench.live.op import Op
-from workbench.live.workbench import current
+from workbench.live.workbench import Workbench, current
+from workbench.runtime import catalog
 from workbench.runtime.examples import Example, KeptExample
-
-#: By name: which version of the op this is, a pickle of it, and its examples. A pickle keeps none
-#: of the notebook's objects alive, which could change what its cells print.
-_seen: dict[str, tuple[object, bytes, list[Example]]] = {}
+from workbench.runtime.lineage import Lineage, Step
+from workbench.runtime.program import Program
 
 
-def remember() -> None:
-    """Keep each op as it is, in case a later cell resets the workbench or unregisters it."""
-    for name, op in current().registry.items():
-        examples = [kept.example for kept in op._lineage.examples]
-        version = op.revision, [example.digest for example in examples]
-        if name not in _seen or _seen[name][0] != version:
-            _seen.pop(name, None)
-            with contextlib.suppress(UnsupportedError):
-                _seen[name] = version, pickle.dumps(op), examples
+class _Ended(NamedTuple):
+    name: str
+    revive: Callable[[], Op]
+    examples: list[Example]
+
+
+#: By all that tells one from another, the ops that were reset, unregistered or unloaded.
+_ended: dict[object, _Ended] = {}
+
+
+def _key(lineage: Lineage) -> object:
+    digest = lineage.fingerprint and lineage.examples and lineage.fingerprint.digest
+    return lineage.name, digest or "", tuple(kept.example.digest for kept in lineage.examples)
+
+
+def remember(lineage: Lineage) -> None:
+    """Keep an op that is about to end."""
+    program, examples = lineage.current, [kept.example for kept in lineage.examples]
+    if program is None or lineage.handle is None:
+        return
+    revive: Callable[[], Op]
+    try:  # A pickle keeps none of the notebook's objects alive, which could change what it prints.
+        revive = functools.partial(pickle.loads, pickle.dumps(_handle(lineage)))
+    except UnsupportedError:
+        revive = functools.partial(_on_its_old_bindings, program)
+    _ended[_key(lineage)] = _Ended(lineage.name, revive, examples)
+
+
+def _handle(lineage: Lineage) -> Op:
+    op: Op = lineage.handle
+    return op
+
+
+def _on_its_old_bindings(ended: Program) -> Op:
+    bench, program = Workbench(), Program(ended.fingerprint, ended.number)
+    op = bench.registry._handle(bench._catalog.lineage(ended.name))
+    program.adopt(ended.fingerprint, frozen=True)
+    bench._catalog.swap([Step(op._lineage, program, None)])
+    return op
 
 
 def check_all(log: str, seed: int, scheduler: str | None) -> None:
-    ops: dict[str, Op] = dict(current().registry)
-    for name in _seen.keys() - ops.keys():
-        _, stored, examples = _seen[name]
-        ops[name] = pickle.loads(stored)
-        ops[name]._lineage.examples = [KeptExample(each, None, own=False) for each in examples]
     with executor_at(scheduler) as executor, open(log, "a") as file:
-        for name in sorted(ops):
-            for result in results_of(ops[name], seed, executor):
-                print(json.dumps(result), file=file, flush=True)
+        for result in _results(seed, executor):
+            print(json.dumps(result), file=file, flush=True)
+
+
+def _results(seed: int, executor: Executor | None) -> Iterator[CiResult]:
+    living = {_key(op._lineage): op for op in current().registry.values()}
+    for other in list(catalog.CATALOGS):
+        other.settle_all()
+        with_examples = (each for each in list(other.lineages.values()) if each.examples)
+        living = {_key(each): _handle(each) for each in with_examples} | living
+    every = [_Ended(op.name, functools.partial(_handle, op._lineage), []) for op in living.values()]
+    every += [each for key, each in reversed(_ended.items()) if key not in living]
+    for name, namesakes in itertools.groupby(sorted(every, key=_name), _name):
+        for index, each in enumerate(namesakes):
+            label = f"{name} (earlier op {index})" if index else name
+            try:
+                op = each.revive()
+            except Exception as error:
+                yield CiResult(label, "check", "error", f"It was not checked: {explain(error)}")
+                continue
+            op._lineage.examples += [KeptExample(e, None, own=False) for e in each.examples]
+            yield from (result._replace(op=label) for result in results_of(op, seed, executor))
+
+
+def _name(op: _Ended) -> str:
+    return op.name

@@ -23,6 +23,8 @@ def write(file: Path, by_path: dict[Path, list[CiResult]]) -> None:
                 headline = result.message.partition("\n")[0]
                 detail = _add(case, tag, type=result.status, message=headline)
                 detail.text = _as_text(result.message)
+            elif result.remarks:
+                _add(case, "system-out").text = _as_text(result.remarks)
     ElementTree.indent(root)
     file.parent.mkdir(parents=True, exist_ok=True)
     ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

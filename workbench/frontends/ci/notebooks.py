@@ -3,20 +3,21 @@
 nbval is a pytest plugin, so this runs pytest in a process of its own, with the hooks below.
 """
 
+import functools
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from workbench.frontends import wiring
 from workbench.frontends.ci.results import CiResult
 
 _IN_KERNEL = "__import__('workbench.frontends.ci.in_kernel', fromlist=['_'])"
-# A notebook that has not imported the workbench yet must not notice that it is watched.
-_REMEMBER = f"'workbench' in __import__('sys').modules and {_IN_KERNEL}.remember()"
 _START = "import sys; from workbench.frontends.ci.notebooks import main; main(*sys.argv[1:])"
 
 
@@ -50,15 +51,29 @@ def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[CiResult]
 
 
 def main(notebook: str, log: str, options: str) -> None:
+    import nbval.kernel
     import pytest
+
+    from workbench.frontends import pytest_plugin
+
+    start = nbval.kernel.start_new_kernel
+
+    def start_beside_notebook(**given: Any) -> Any:
+        given |= {"cwd": os.path.dirname(notebook), "env": os.environ | {wiring.CHECKING: "1"}}
+        return start(**given, extra_arguments=["--HistoryManager.hist_file=:memory:"])
+
+    nbval.kernel.start_new_kernel = start_beside_notebook
 
     class Hooks:
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_call(self, item: Any) -> Any:
-            try:
-                return (yield)
-            finally:
-                _execute(item.parent.kernel, _REMEMBER)
+            pytest_plugin.pytest_runtest_call(item)
+            replies = _as_jupyter_would(item.parent.kernel)
+            yield
+            # A mistake in a magic is printed, and only the reply says that it is an error.
+            for reply in replies:
+                if reply["status"] == "error" and not item.options["check_exception"]:
+                    item.raise_cell_error(f"{reply['ename']}: {reply['evalue']}")
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_runtest_teardown(self, item: Any, nextitem: Any) -> None:
@@ -74,12 +89,29 @@ def main(notebook: str, log: str, options: str) -> None:
                     log, CiResult("", cell, report.outcome, report.longreprtext * report.failed)
                 )
 
-    folder = os.path.dirname(notebook)
+    # pytest takes brackets and colons in a path for a choice of tests.
+    folder = os.path.dirname(log)
+    copy = shutil.copyfile(notebook, os.path.join(folder, "notebook.ipynb"))
     flags = ["-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider"]
     flags += ["-c", os.devnull, "--rootdir", folder, "--noconftest", "--color=no", "-q"]
     os.environ.pop("PYTEST_ADDOPTS")
-    status = pytest.main([*flags, notebook], [Hooks()])
+    status = pytest.main([*flags, copy], [Hooks()])
     sys.exit(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)
+
+
+def _as_jupyter_would(kernel: Any) -> list[dict[str, Any]]:
+    """Have nbval keep history, which a closing semicolon needs. The list gets the next replies."""
+    replies = []
+
+    def get_message(stream: str, timeout: float | None = None) -> Any:
+        message = type(kernel).get_message(kernel, stream, timeout)
+        if message["msg_type"] == "execute_reply":
+            replies.append(message["content"])
+        return message
+
+    kernel.get_message = get_message
+    kernel.execute_cell_input = functools.partial(kernel.kc.execute, stop_on_error=False)
+    return replies
 
 
 def _execute(kernel: Any, code: str) -> str:

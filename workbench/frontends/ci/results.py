@@ -20,6 +20,8 @@ class CiResult(NamedTuple):
     #: That of a check's result, or "error" if it could not be run.
     status: str
     message: str = ""
+    #: What a reader has to know although nothing failed.
+    remarks: str = ""
 
     @property
     def name(self) -> str:
@@ -48,7 +50,7 @@ def results_of(op: Op, seed: int = 0, executor: Executor | None = None) -> Itera
         yield CiResult(op.name, "check", "error", explain(error))
         return
     for name, result in report.items():
-        yield CiResult(op.name, name, result.status, result._details())
+        yield CiResult(op.name, name, result.status, result._details(), result._verdict.remarks)
 
 
 def explain(error: Exception) -> str:

@@ -16,7 +16,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 """
 
 
-NEED_FRAMEWORKS = {"exports", "gpu", "pytorch_and_jax.ipynb", "onnx_runtime.ipynb"}
+NEED_FRAMEWORKS = {
+    "exports",
+    "hosted",
+    "gpu",
+    "autograd_function.ipynb",
+    "pytorch_and_jax.ipynb",
+    "onnx_runtime.ipynb",
+}
 SHARE_NOTHING = {"test_zoo.py", "test_soak.py"}
 
 

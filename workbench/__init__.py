@@ -34,6 +34,7 @@ from workbench.frontends import ipython as _ipython, wiring as _wiring
 _MODULES = {
     **dict.fromkeys(("op", "load", "watch", "reload", "reset", "on_reset"), "live.shortcuts"),
     **dict.fromkeys(("to_torch", "to_jax", "to_onnx", "onnx_session"), "exports"),
+    **dict.fromkeys(("from_torch", "from_jax"), "hosted.defining"),
     "dashboard": "live.shortcuts",
     "playground": "views.playground",
     "Bridge": "live.bridge",
@@ -66,6 +67,7 @@ if _typing.TYPE_CHECKING:
         to_torch as to_torch,
     )
     from workbench.graphs.graph import Graph as Graph, trace as trace
+    from workbench.hosted.defining import from_jax as from_jax, from_torch as from_torch
     from workbench.kernels.cpp import build_kernel as build_kernel
     from workbench.live.bridge import Bridge as Bridge
     from workbench.live.holder import Holder as Holder

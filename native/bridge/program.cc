@@ -204,6 +204,7 @@ RevisionPtr MakeRevision(py::handle program) {
   }
   revision->infer_reads_state = program.attr("infer_reads_state").cast<bool>();
   revision->stateless = !program.attr("definition").attr("is_class").cast<bool>();
+  revision->hosted = !program.attr("definition").attr("hosting").is_none();
   revision->context = context;
   revision->Validate();
   return revision;

@@ -81,6 +81,7 @@ struct Revision : Counted<Revision> {
   AttributeMask infer_reads = kAllAttributes;
   bool infer_reads_state = false;  ///< If so, its answers cannot be cached.
   bool stateless = false;
+  bool hosted = false;  ///< It has no schema, and its kernels take the caller's own arguments.
   std::shared_ptr<void> context;  ///< For whoever made the callbacks.
   mutable SignatureCache<Ports<Spec>> inferred;
 

@@ -42,6 +42,18 @@ py::object SwapRecorder(py::object next) {
                     1 + arguments.positional, arguments.keywords);
 }
 
+[[gnu::noinline]] py::object RunHosted(PyObject* self, Holder& holder, const Adapter& adapter,
+                                       const Arguments& arguments) {
+  const int backend = ResolveBackend(*adapter.revision(), AsCallable(self).backend);
+  const py::handle instance = Object(adapter.state());
+  py::object kernel = py::list(instance.attr("functions"))[backend];
+  if (kernel.is_none()) kernel = CallMethod(instance, "bind", backend);
+  py::object result =
+      Vectorcall(kernel, arguments.values, arguments.positional, arguments.keywords);
+  holder.CountCall();
+  return result;
+}
+
 /// If asked, it also gives the instance that ran.
 template <bool kWithInstance>
 py::object Run(PyObject* self, const Arguments& arguments) {
@@ -53,6 +65,7 @@ py::object Run(PyObject* self, const Arguments& arguments) {
     holder = target.cast<Holder*>();
   }
   const Holder::Use use = holder->Acquire();
+  if (!kWithInstance && use->revision()->hosted) return RunHosted(self, *holder, *use, arguments);
   const Binder& binder = BinderOf(*use->revision());
   Call call;
   Ports<Tensor> outputs;

@@ -35,6 +35,10 @@ template <Purpose kPurpose>
 py::tuple Record(Holder& holder, const py::tuple& args, const py::dict& kwargs,
                  py::handle backend) {
   const Holder::Use use = holder.Acquire();
+  if (use->revision()->hosted) {
+    Fail(Fault::kUnsupported, use->revision()->op(),
+         "is no longer written in NumPy. Call it as it is.");
+  }
   if (kPurpose == Purpose::kGradient) use->revision()->Require(kBackward);
   const Binder& binder = BinderOf(*use->revision());
   Call call;

@@ -8,6 +8,7 @@ from workbench import errors
 from workbench.cards import plain
 from workbench.cards.model import Card, Code, Shown, Stack, Table, Tags, Value
 from workbench.checks.properties.verdict import Verdict
+from workbench.checks.twins import as_called
 from workbench.live import text
 from workbench.schema.schema import Schema
 
@@ -22,14 +23,17 @@ class Result(text.Suggesting):
     message : str
     """
 
-    def __init__(self, name: str, verdict: Verdict, schema: Schema) -> None:
+    _twin: Any = None
+
+    def __init__(self, name: str, verdict: Verdict, schema: Schema, twin: Any = None) -> None:
         self.name, self.status, self.message = name, verdict.status, verdict.message
-        self._verdict, self._schema = verdict, schema
+        self._verdict, self._schema, self._twin = verdict, schema, twin
 
     @property
     def case(self) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         """The smallest failing `(args, attrs)`, on new arrays in the layouts that failed."""
-        return self._verdict.case.arguments(self._schema) if self._verdict.case else None
+        call = self._verdict.case.arguments(self._schema) if self._verdict.case else None
+        return as_called(self._twin, *call) if call and self._twin else call
 
     def _call(self) -> str:
         return self._verdict.case.spell(self._schema) if self._verdict.case else ""

@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from workbench.checks import sandbox
+from workbench.checks import sandbox, twins
 from workbench.checks.case import Case
 from workbench.checks.cases.survey import Trial, survey
 from workbench.checks.lab import Lab
@@ -24,7 +24,7 @@ from workbench.checks.sandbox import Sandbox
 from workbench.checks.search import search
 from workbench.checks.subject import Subject, holder_arguments
 from workbench.errors import CallError, UnsupportedError
-from workbench.live.op import Op
+from workbench.hosted.defining import as_op
 from workbench.runtime import limits, looking
 from workbench.runtime.examples import Example
 from workbench.schema.arrays import copied, describe
@@ -32,7 +32,7 @@ from workbench.schema.schema import nested
 
 
 def check(
-    op: Op,
+    op: Any,
     args: Any = None,
     attrs: Mapping[str, Any] | None = None,
     *,
@@ -49,7 +49,8 @@ def check(
 
     Parameters
     ----------
-    op : Op
+    op : Op, or a function, autograd.Function or module of PyTorch, JAX, NumPy or Numba
+        One that is not an op leaves nothing in the registry.
     args : tuple, optional
         The inputs. By default, the op's examples are used.
     attrs : dict, optional
@@ -66,21 +67,38 @@ def check(
     Report
         With `ok`, `failed` and `raise_if_failed()`, and a result for each check's name.
     """
+    op = as_op("check", op, args, attrs)
     examples = sample_calls("check", op, args, attrs)
     _validate(op.name, reference, {"rtol": rtol, "atol": atol}, seed, executor)
-    subject = Subject(op, reference, rtol, atol, holder_arguments(op))
-    if not subject.backends:
+    if not op.backends:
         raise UnsupportedError(f"[{op.name}] has no kernel to check. Give it one.")
-    cases = [_as_case(subject, example, int(seed)) for example in examples]
-    progress = Progress(f"checking {op.name}", len(CHECKS) + 1)
-    with progress, warnings.catch_warnings(), looking.leaving_no_trace():
+    results: list[Result] = []
+    with warnings.catch_warnings(), looking.leaving_no_trace():
+        hosted = op._program().definition.hosting
+        groups = twins.twins_of(op, examples, lenient=not reference) if hosted else [(op, examples)]
+        for each, calls in groups:
+            code = each._program().definition.code
+            theirs = twins.Reference(code, reference) if hosted and reference else reference
+            subject = Subject(each, theirs, rtol, atol, holder_arguments(each))
+            results += _check(
+                subject, [_as_case(subject, call, int(seed)) for call in calls], executor
+            )
+    worst = (min((r for r in results if r.name == name), key=_rank) for name in CHECKS)
+    return Report(op.name, subject.program.number, worst)
+
+
+def _rank(result: Result) -> int:
+    return ("failed", "inconclusive", "passed", "skipped").index(result.status)
+
+
+def _check(subject: Subject, cases: list[Case], executor: Executor | None) -> list[Result]:
+    with Progress(f"checking {subject.op.name}", len(CHECKS) + 1) as progress:
         progress.begin("deriving cases")
         if executor is None:
             verdicts = _here(subject, cases, progress)
         else:
             verdicts = _elsewhere(subject, cases, progress, executor)
-    results = (Result(name, verdict, subject.schema) for name, verdict in verdicts.items())
-    return Report(op.name, subject.program.number, results)
+    return [Result(name, each, subject.schema, subject.twin) for name, each in verdicts.items()]
 
 
 def _validate(

@@ -9,10 +9,8 @@ from workbench.runtime.examples import Example
 from workbench.schema.arrays import describe
 
 
-def sample_calls(who: str, op: Any, args: Any, attrs: Any) -> list[Example]:
+def sample_calls(who: str, op: Op, args: Any, attrs: Any) -> list[Example]:
     """The given call, or else the op's examples with the given attributes."""
-    if not isinstance(op, Op):
-        raise CallError(f"{who} got {describe(op)}. Give it an op.")
     if attrs is not None and not isinstance(attrs, Mapping):
         raise CallError(f"[{op.name}] {who} got {describe(attrs)} for attrs. Give it a dict.")
     op._program()
@@ -20,4 +18,4 @@ def sample_calls(who: str, op: Any, args: Any, attrs: Any) -> list[Example]:
         calls = [(tuple(args) if isinstance(args, list | tuple) else (args,), dict[str, Any]())]
     elif not (calls := [example.arguments() for example in op._catalog.examples(op._lineage)]):
         raise CallError(f"[{op.name}] has no example for {who}. Pass args, or add op.example(...).")
-    return [Example(given, kwargs | dict(attrs or {})) for given, kwargs in calls]
+    return [op._as_example(given, kwargs | dict(attrs or {})) for given, kwargs in calls]

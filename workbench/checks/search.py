@@ -39,7 +39,9 @@ def search(lab: Lab, name: str, trials: list[Trial], tick: Callable[[], None]) -
     if doubt:
         return doubt
     if passed:
-        claim = _sentence(f"{check.claim} ({count(passed, 'case')})")
+        by_reference = name == "gradient" and subject.twin and subject.reference
+        said = check.claim + " or the reference's gradient" * bool(by_reference)
+        claim = _sentence(f"{said} ({count(passed, 'case')})")
         limits = " ".join(map(_sentence, check.remarks(subject, list(remarks))))
         if _has_one_size(trials):
             return Verdict("inconclusive", f"{_ONE_SIZE} {claim} {limits}".strip())
@@ -75,14 +77,16 @@ def _verdict(lab: Lab, name: str, trial: Trial) -> Verdict:
     if not case.backends or (not found.runs and name not in owners):
         return SKIPPED
     verdicts = []
-    for each in case.on_each_backend() if CHECKS[name].per_kernel else [case]:
+    # In PyTorch and JAX, each kernel has a gradient of its own.
+    per_kernel = CHECKS[name].per_kernel or (name == "gradient" and bool(lab.subject.twin))
+    for each in case.on_each_backend() if per_kernel else [case]:
         try:
             if found.trouble == "hang":
                 raise Hang  # Trying it again would cost another long wait.
             verdict = lab.run(_ask, name, each)
         except Crash as crash:
             verdict = Verdict("failed", str(crash), hung=isinstance(crash, Hang))
-        if CHECKS[name].per_kernel and len(lab.subject.backends) > 1:
+        if per_kernel and len(lab.subject.backends) > 1:
             verdict = verdict._replace(backend=each.backends[0])
         if verdict.status == "failed":
             return verdict

@@ -102,6 +102,16 @@ class Subject:
     def schema(self) -> Schema:
         return self.program.definition.schema
 
+    @property
+    def twin(self) -> Any:
+        """If the op stands for one in PyTorch or JAX."""
+        return self.program.definition.parts.get("twin")
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it has been seen to draw numbers, which depend on dtypes and strides."""
+        return bool(self.twin and self.twin.is_random)
+
     @cached_property
     def backends(self) -> list[str]:
         """Those that cannot crash come first, so that they get to decline a case."""

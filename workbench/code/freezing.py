@@ -46,6 +46,9 @@ class Freezer:
             return self._copies.setdefault(key, self._copy_class(*snapshot.classes[key]))
         if key in snapshot.modules:
             return self._copy_module(*snapshot.modules[key])
+        if key in snapshot.objects:
+            parts = {name: self._copy(each) for name, each in snapshot.objects[key][1].items()}
+            return self._copies.setdefault(key, wrappers.with_parts(value, parts))
         if wrapper := wrappers.recognise(value):
             inner = self._copy(wrapper.function)
             copy = value if inner is wrapper.function else wrapper.around(inner)
@@ -116,6 +119,7 @@ class Freezer:
             frozen: type = _stand_in(type(cls))(cls.__name__, (cls, *bases), body | methods)
         except TypeError:  # It cannot be subclassed, as an Enum cannot.
             return cls
+        frozen.__frozen__ = True  # type: ignore[attr-defined]  # Its metaclass has set it up.
         return frozen
 
     def _needs_copy(self, function: Any) -> bool:
@@ -167,7 +171,7 @@ def _stand_in(metaclass: type) -> Any:
     """The metaclass of frozen classes, which share their originals' instances and attributes."""
 
     def assign(cls: type, name: str, value: Any) -> None:
-        internal = name.startswith(("__", "_abc_"))
+        internal = name.startswith(("__", "_abc_")) or "__frozen__" not in vars(cls)
         type.__setattr__(cls if internal else cls.__bases__[0], name, value)
 
     body = {

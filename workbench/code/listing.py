@@ -17,6 +17,8 @@ def spell_value(value: Any) -> str:
     """A short text for a value, with no address in it."""
     if isinstance(value, np.ndarray):
         return f"<{value.dtype} {value.shape}>"
+    if hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic):
+        return f"<{str(value.dtype).removeprefix('torch.')} {tuple(value.shape)}>"
     if isinstance(value, np.dtype):
         return value.name
     if type(value) in (list, tuple) and len(value) <= 16:
@@ -65,6 +67,7 @@ def listing(snapshot: Snapshot) -> str:
     constants = {
         _spell_constant(snapshot, binding.name, binding.value): None
         for binding in snapshot.bindings()
+        if not any(binding.place is vars(each) for each, _ in snapshot.objects.values())
         if not (binding.value is MISSING or isinstance(binding.value, ModuleType))
         and not (callable(binding.value) or hasattr(type(binding.value), "__get__"))
     }
@@ -90,8 +93,16 @@ def _is_method(snapshot: Snapshot, state: FunctionState) -> bool:
     return any(cls.__qualname__ == owner for cls, _ in snapshot.classes.values())
 
 
+def _written(snapshot: Snapshot, code: Any) -> Any:
+    """For a module its class, and for a custom op its function."""
+    if id(code) in snapshot.objects:
+        return next(iter(snapshot.objects[id(code)][1].values()))
+    return type(code) if id(type(code)) in snapshot.classes else code
+
+
 def _state_of(snapshot: Snapshot, code: Any) -> FunctionState | None:
     """The function's state, or that of a method written in the class."""
+    code = _written(snapshot, code)
     members = snapshot.classes[id(code)][1].values() if id(code) in snapshot.classes else [code]
     for member in members:
         function = inspect.unwrap(getattr(member, "__func__", member))
@@ -105,7 +116,7 @@ def _node(snapshot: Snapshot, code: Any) -> ast.stmt | None:
     state = _state_of(snapshot, code)
     if state is None:
         return None
-    line = state.code.co_firstlineno
+    line, code = state.code.co_firstlineno, _written(snapshot, code)
     around = [
         node
         for node in _statements(snapshot.texts[id(state.code)][1]).get(line, [])

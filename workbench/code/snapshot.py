@@ -23,7 +23,14 @@ from workbench.code.origins import Import
 from workbench.code.probes import MISSING as MISSING, Probe
 
 _BOOKKEEPING = {
-    *("__module__", "__qualname__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+    *(
+        "__module__",
+        "__qualname__",
+        "__firstlineno__",
+        "__slotnames__",
+        "_abc_impl",
+        "_backward_cls",
+    ),
     *("__annotations__", "__annotate_func__", "__annotations_cache__"),
 }
 _SLOT_TYPES = (types.MemberDescriptorType, types.GetSetDescriptorType)
@@ -89,6 +96,8 @@ class Snapshot:
         self.functions: dict[int, FunctionState] = {}
         self.classes: dict[int, tuple[type, dict[str, Any]]] = {}
         self.modules: dict[int, tuple[ModuleType, dict[str, Any]]] = {}
+        #: Those that have `wrappers.parts_of`, with the parts.
+        self.objects: dict[int, tuple[Any, dict[str, Any]]] = {}
         #: By the id of a function's code, its file's name and lines.
         self.texts: dict[int, tuple[str, list[str]]] = {}
         self._data: dict[int, Digest] = {}
@@ -191,13 +200,19 @@ class Snapshot:
         return {n for u in usages for n in (*u.assigns, *u.assigns_cells, *u.assigns_attributes)}
 
     def data_digest(self, value: Any) -> str:
-        return self._data[id(value)].text
+        return self._data[id(value)].text if id(value) in self._data else ""
 
     def _token(self, value: Any) -> str:
         if value is MISSING:
             return "missing"
         if issubclass(type(value), CODE_TYPES):
             return self._code_token(value)
+        if parts := wrappers.parts_of(value):
+            if id(value) not in self.objects:
+                self.objects[id(value)] = value, parts
+                for name in parts:
+                    self._bind(vars(value), name, vars(value).get(name, MISSING), sealed=False)
+            return f"object {list(self.objects).index(id(value))}"
         if id(value) not in self._data:
             self._data[id(value)] = self._known.get(id(value)) or digest(
                 value, reuse=not self._reread

@@ -231,6 +231,8 @@ class Walk:
         if wrapper := wrappers.recognise(value) or unknown_wrapper(value):
             self.whole((wrapper.function, *callables(wrapper.options())), label)
             self.meet_wrapper(wrapper)
+        elif parts := wrappers.parts_of(value):
+            self.whole(tuple(parts.values()), label)
         elif isinstance(value, Opaque):
             self.meet_op(value)
         elif kind is FunctionType:

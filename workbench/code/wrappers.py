@@ -5,6 +5,7 @@ loaded already.
 """
 
 import functools
+import inspect
 import sys
 import uuid
 from collections.abc import Callable
@@ -262,3 +263,51 @@ def recognise(value: Any) -> Wrapper | None:
         return _TorchCompile(value) if compiled and hasattr(value, _TorchCompile._inner) else None
     view = _KINDS.get((str(kind.__module__).partition(".")[0], kind.__name__))
     return view(value) if view else None
+
+
+#: By the name of the type, the attributes for the functions that are attached to it one by one.
+_PARTS = {
+    "custom_vjp": ("fun", "fwd", "bwd", "nondiff_argnums"),
+    "custom_jvp": ("fun", "jvp", "nondiff_argnums"),
+    "CustomOpDef": ("_init_fn", "_backward_fn", "_setup_context_fn", "_abstract_fn", "_schema"),
+}
+
+
+def parts_of(value: Any) -> dict[str, Any]:
+    kind = type(value)
+    theirs = str(kind.__module__).startswith(("jax.", "torch."))
+    return {name: vars(value).get(name) for name in _PARTS.get(kind.__name__, ()) if theirs}
+
+
+def with_parts(value: Any, parts: dict[str, Any]) -> Any:
+    """Another like it. A custom op's name may stand for a newer one, so that is not used."""
+    if "_init_fn" in parts:
+        return load_custom_op(parts["_init_fn"], parts["_backward_fn"], parts["_setup_context_fn"])
+    new = object.__new__(type(value))
+    vars(new).update(vars(value), **parts)
+    return new
+
+
+def load_custom_op(function: Any, backward: Any, setup: Any) -> Any:
+    """A plain function that does what the custom op did. Stored pickles name this."""
+    import torch
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        extra = {"keyword_only_inputs": bound.kwargs} if bound.kwargs else {}
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = function(*inputs, **bound.kwargs)
+            if setup:
+                setup(ctx=ctx, inputs=inputs, output=output, **extra)
+            return output
+
+        if backward is None:
+            with torch.no_grad():
+                return function(*args, **kwargs)
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        return type("CustomOp", (torch.autograd.Function,), methods).apply(*bound.args)  # type: ignore[attr-defined]
+
+    return call

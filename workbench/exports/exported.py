@@ -38,6 +38,10 @@ class Exported:
             raise CallError(
                 f"Cannot export {describe(callee)}. Give an op, made with @wb.op.{hint}"
             )
+        program = callee._program()
+        if (hosting := program.definition.hosting) and hosting.host.name in cls.__module__:
+            return callee  # type: ignore[return-value]  # It is that framework's already.
+        program.require_schema("exported")
         exports: dict[type, Self] = vars(callee).setdefault("_exports", {})
         if cls not in exports:
             exports[cls] = cls(callee)

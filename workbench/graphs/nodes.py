@@ -71,6 +71,7 @@ class Node:
         """Infer and compile for the holder's current revision. Sets the outputs' specs."""
         while True:
             program = self.holder._program()
+            program.require_schema("traced into a graph")
             inputs, attributes, specs = self._bind_inputs(program)
             native, prepared = self.holder._native, None
             if specs is not None:

@@ -16,7 +16,7 @@ from workbench.errors import BuildError, CallError, ContractError, UnsupportedEr
 from workbench.kernels import compiler, slots, texts
 from workbench.kernels.base import Kernel
 from workbench.kernels.launches import FRESH, Declaration, Launch, Slot, SlotKind, load_binary
-from workbench.kernels.parameters import Parameter, Prototype, read_prototype
+from workbench.kernels.parameters import Parameter, Prototype, parameter_names, read_prototype
 from workbench.kernels.texts import CppText
 from workbench.schema.arrays import describe
 from workbench.schema.schema import Arity, Port, Ports, Schema
@@ -123,6 +123,9 @@ class CppKernel(Kernel):
 
     def excerpt(self, snapshot: Snapshot) -> str:
         return ".cpp("
+
+    def parameter_names(self) -> list[str]:
+        return parameter_names(self.cpp.text)
 
     def build_for_float32(self, schema: Schema) -> None:
         self._binary(schema, read_prototype(self.cpp.text, schema), {})

@@ -120,6 +120,13 @@ def read_prototype(text: str, schema: Schema) -> Prototype:
     return Prototype(template, has_block, inputs, results, attributes)
 
 
+def parameter_names(text: str) -> list[str]:
+    """Those of `kernel`, but for a block."""
+    found = _KERNEL.search(_NOISE.sub(" ", text))
+    parameters = map(_parameter, _split(found["parameters"]) if found else [])
+    return [each.name for each in parameters if not re.search(r"\bBlock\b", each.text)]
+
+
 def _split(text: str) -> list[str]:
     parts, depth = [""], 0
     for character in text:

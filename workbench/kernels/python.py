@@ -10,7 +10,7 @@ from workbench import libraries
 from workbench.code import listing
 from workbench.code.snapshot import Snapshot
 from workbench.kernels.base import Kernel
-from workbench.schema.rules import RuleForm, signature_of
+from workbench.schema.rules import form_of, signature_of
 from workbench.schema.schema import Arity, Schema
 
 
@@ -36,8 +36,8 @@ class PythonKernel(Kernel):
     def accepts(function: object) -> bool:
         return callable(function) and not isinstance(function, type)
 
-    def fit(self, schema: Schema) -> RuleForm:
-        return RuleForm(schema, f"kernel {self.name}", signature_of(schema.name, self.code))
+    def fit(self, schema: Schema) -> Any:
+        return form_of(schema, f"kernel {self.name}", self.code)
 
     def excerpt(self, snapshot: Snapshot) -> str:
         return listing.excerpt(snapshot, self.code)

@@ -11,10 +11,11 @@ from workbench.runtime.program import Program
 
 def reduce(op: Op) -> tuple[Any, ...]:
     def program_of(value: Any) -> Program | None:
-        if type(value) is not Op:
+        if not issubclass(type(value), Op):
             return None
         value._lineage.workers.note_pickled()
-        return value._program()
+        program: Program = value._program()
+        return program
 
     op._lineage.workers.note_pickled()
     return restore, pickling.dumps(op._program(), program_of)
@@ -33,4 +34,6 @@ def restore(*stored: Any) -> Op:
     for index, (fingerprint, number) in enumerate(pickling.loads(stored, handle_for)):
         op = handle_for(index, fingerprint.definition.name)
         op._catalog.swap([Step(op._lineage, Program(fingerprint, number), fingerprint)])
+        if fingerprint.definition.hosting:
+            fingerprint.definition.hosting.adopt(op)
     return handles[0]

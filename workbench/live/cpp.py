@@ -101,12 +101,15 @@ def _built(op: "Op", cpp: texts.CppText) -> CppKernel:
         # It may be from an older signature, or the kernel may be for other dtypes.
         with contextlib.suppress(CallError):
             built = bool(declared(op, trial, *example.arguments()))
-    if not built:
+    if not (built or definition.hosting):  # Only a call tells a hosted op's inputs.
         kernel.build_for_float32(definition.schema)
     return kernel
 
 
 def declared(op: "Op", program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launches:
+    if hosting := program.definition.hosting:
+        twin = hosting.twin_op([program], hosting.example(args, kwargs))
+        return declared(twin, twin._program(), *twin._lineage.examples[0].example.arguments())
     holder = op._lineage.open_holder({}, program, listed=False)
     prepared = program.prepare(holder, "declare", *program.bind_specs(args, kwargs))
     assert prepared and prepared.declaration  # The holder is pinned.

@@ -76,6 +76,12 @@ def _run(
     lineage: Lineage, program: Program, backend: str | None, example: Example
 ) -> Results | Exception:
     """Outputs, mutated inputs and gradients. A fresh holder keeps the user's state out of it."""
+    if hosting := program.definition.hosting:
+        try:
+            twin = hosting.twin_op([program], example)
+        except Exception as error:
+            return error
+        return _run(twin._lineage, twin._program(), backend, twin._lineage.examples[0].example)
     schema = program.definition.schema
 
     def call() -> Results:

@@ -55,5 +55,8 @@ class Handle(Opaque, text.Suggesting, _native.Callable):
         pullback : callable
             It runs the backward rule of the revision that made `outputs`.
         """
+        program = self._instance().program
+        if hosting := program.definition.hosting:
+            return hosting.vjp(program, self._backend or program.chosen, inputs, attrs)  # type: ignore[no-any-return]
         record = self._route().record(inputs, attrs, self._backend)
         return record[0], Pullback(*record[1:])

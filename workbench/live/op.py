@@ -118,7 +118,15 @@ class Op(Shown, Handle):
 
     def example(self, /, *inputs: Any, **attrs: Any) -> None:
         """Keep a copy of a sample call, for `wb.check`, `wb.timeit`, `diff` and the playground."""
-        self._catalog.add_example(self._lineage, Example(inputs, attrs))
+        self._catalog.add_example(self._lineage, self._as_example(inputs, attrs))
+
+    def _as_example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
+        definition = self._catalog.definition(self._lineage)
+        if definition.hosting:
+            return definition.hosting.example(args, kwargs)  # type: ignore[no-any-return]
+        example = Example(args, kwargs)
+        _native.Binder(definition.schema).bind(*example.arguments())
+        return example
 
     def _holder_usage(self) -> str:
         definition = self._program().definition
@@ -177,7 +185,8 @@ class Op(Shown, Handle):
         arrays : "numpy", "torch" or "jax", optional
             The library whose arrays it takes and returns. By default, the op's own.
         """
-        library = "numpy" if arrays is None else arrays
+        hosting = self._catalog.definition(self._lineage).hosting
+        library = (hosting.host.name if hosting else "numpy") if arrays is None else arrays
         kinds.check_options(self.name, name, library)
 
         def add(function: F) -> F:

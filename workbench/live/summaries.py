@@ -36,10 +36,14 @@ def _choice(program: Program) -> str:
 
 def program_fields(program: Program) -> dict[str, Value]:
     definition, schema = program.definition, program.definition.schema
-    return {
+    takes: dict[str, Value] = {
         "inputs": Code(", ".join(map(_port, schema.inputs)) or "none"),
         "attributes": Code(", ".join(map(_attribute, schema.attributes))),
         "outputs": Code(", ".join(map(_port, schema.outputs)) or "none"),
+    }
+    if definition.hosting:
+        takes = {"call": Code(schema.spell_call()), "written in": definition.hosting.host.title}
+    return takes | {
         "capabilities": Tags(program.capabilities),
         "backends": Tags(program.backends),
         "runs": _choice(program),

@@ -18,21 +18,21 @@ def attempt(program: Program, call: Callable[[], T], *, again: bool = False) -> 
     if (seconds := limits.allowed()) is None:
         return call()
     failure = TimeoutError(f"[{program.name}] revision {program.number} did not return.")
-    if program.returns is False and not again:
+    if program.trial.returns is False and not again:
         raise failure
-    untried, program.returns = not program.returns, bool(program.returns)
+    untried, program.trial.returns = not program.trial.returns, bool(program.trial.returns)
     # Nothing can stop Numba's code, which keeps the GIL, so it is tried where it can be killed.
     if untried and "numba" in program.fingerprint.snapshot.packages() and _hangs(call, seconds):
         raise failure
     try:
         result = limits.limited(call)
     except limits.Overdue:
-        program.returns = False
+        program.trial.returns = False
         raise failure from None
     except Exception:
-        program.returns = True
+        program.trial.returns = True
         raise
-    program.returns = True
+    program.trial.returns = True
     return result
 
 

@@ -9,7 +9,7 @@ from workbench.code.snapshot import Snapshot
 from workbench.errors import DefinitionError
 from workbench.kernels.base import Attachable
 from workbench.schema.arrays import describe
-from workbench.schema.rules import RuleForm, signature_of
+from workbench.schema.rules import form_of
 from workbench.schema.schema import Schema
 
 _orders = itertools.count(1)
@@ -26,13 +26,13 @@ class Rule(Attachable):
     def label(self) -> str:  # type: ignore[override]
         return f"{self.kind} rule"
 
-    def fit(self, schema: Schema) -> RuleForm:
+    def fit(self, schema: Schema) -> Any:
         if not callable(self.code):
             raise DefinitionError(
                 f"[{schema.name}] {self.kind} got {describe(self.code)}. "
                 f"Use @op.{self.kind} on a function."
             )
-        return RuleForm(schema, self.kind, signature_of(schema.name, self.code))
+        return form_of(schema, self.kind, self.code)
 
     def outline(self, schema: Schema) -> object:
         return schema.outline, self.kind == "backward" and bool(schema.mutates)

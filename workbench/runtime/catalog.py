@@ -131,12 +131,12 @@ class Catalog:
             definition = program.definition.attach(Use(name), own=False)
             fingerprint = replace(program.fingerprint, definition=definition)
             program.adopt(fingerprint, frozen=program.frozen)
+            lineage.note_change()
             lineage.touch_dependents()
         self.events.touch()
 
     def add_example(self, lineage: Lineage, example: Example) -> None:
         place, cell = self.file_run(), notebook.current_cell()
-        _native.Binder(self.definition(lineage).schema).bind(*example.arguments())
         if place and (lineage.name in place[0] or place[0].catalog is not self):
             place[1].examples.append((lineage.name, example))
             return
@@ -291,6 +291,7 @@ class Catalog:
     def _flag(self, lineage: Lineage) -> None:
         to_tell = lineage.notice is not None or lineage.touched
         lineage.entry.pending = self.is_waiting(lineage) or to_tell
+        lineage.note_change()
 
     # Committing
 

@@ -42,6 +42,8 @@ class Definition:
     assemble: "Callable[[str, Mapping[str, Any]], Definition] | None" = None
     #: How the parts disagree. It fails a load; in a cell, the next cell may mend it.
     defect: Exception | None = None
+    #: For an op that keeps its own library's arrays: a `hosted.hosting.Hosting`.
+    hosting: Any = None
 
     @property
     def name(self) -> str:
@@ -49,7 +51,7 @@ class Definition:
 
     @property
     def is_class(self) -> bool:
-        return isinstance(self.code, type)
+        return isinstance(self.code, type) and not self.hosting
 
     @cached_property
     def added(self) -> dict[str, Attachment]:

@@ -11,13 +11,13 @@ from workbench.schema.arrays import copied
 class Example:
     """A private copy of a call's arguments. Defaults are left out, so that they follow edits."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._args, self._kwargs = copied(args), copied(kwargs)
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Any = copied) -> None:
+        self._args, self._kwargs, self._copy = copy(args), copy(kwargs), copy
         self.digest = digest((self._args, sorted(self._kwargs.items()))).text
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Fresh copies, which a kernel may write to."""
-        return copied(self._args), copied(self._kwargs)
+        return self._copy(self._args), self._copy(self._kwargs)
 
     def __str__(self) -> str:
         named = (f"{name}={spell_value(value)}" for name, value in self._kwargs.items())

@@ -4,7 +4,6 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from workbench import errors
 from workbench.code.freezing import old_classes_by_name
 from workbench.errors import CallError, ContractError
 from workbench.kernels.launches import Declaration
@@ -148,13 +147,7 @@ class Instance:
         rule = self.program.definition.rules.get(kind)
         if rule is None:
             return self._with_own_members(getattr(self.object, kind))
-        if rule.outdated and not rule.warned:
-            if not looking.active():
-                rule.warned.add(kind)
-            errors.warn(
-                f"[{self.program.name}] its {kind} rule is older than its kernel. "
-                "Check that the rule still holds, and run its cell again."
-            )
+        self.program.warn_if_rule_is_older(kind)
         return self._with_own_members(self.program.runnable(rule.value.code))
 
     def _with_own_members(self, function: Any) -> Any:

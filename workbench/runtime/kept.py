@@ -165,8 +165,10 @@ class StandIn:
 
 def stand_ins(fingerprint: Fingerprint, before: dict[str, StandIn]) -> dict[str, StandIn]:
     """One for each added kernel. It carries on while neither of its two kernels is edited."""
-    definition, found = fingerprint.definition, {}
+    definition, found = fingerprint.definition, dict[str, StandIn]()
     builtin = [kernel.name for kernel in definition.builtin]
+    if definition.hosting and definition.hosting.target.schema.extras:
+        return {}  # A module's kernels are handed its state on each call.
     for name in (name for name in definition.added if builtin and name not in builtin):
         old = before.get(name)
         same = old is not None and old.digests == StandIn.digests_of(fingerprint, name)
@@ -310,6 +312,8 @@ class Kept:
 
     def _inferring(self, **options: Any) -> Walk:
         definition, runnable = self._program.definition, self._program.runnable
+        if definition.hosting:  # Its library works the shapes out afresh.
+            return Walk([], **options)
         if rule := definition.rules.get("infer"):
             return Walk([runnable(rule.value.code)], **options)
         if definition.parts:  # A dialect's rule is somewhere among them.

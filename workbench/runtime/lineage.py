@@ -79,6 +79,9 @@ class Lineage:
         self._programs: WeakSet[Program] = WeakSet()
         #: On what the current revision's names stood for when it became current.
         self.bound: list[Probe] = []
+        #: It runs under locks whenever a call might now run something else.
+        self.on_change: Callable[[], None] = lambda: None
+        self.changes = 0
         self.workers = Workers()
         self._stand_ins: dict[str, kept.StandIn] = {}
         #: The names of the large data that the user has been told of.
@@ -120,6 +123,11 @@ class Lineage:
         self.history = (history if program in history else [*history, program])[-KEPT_REVISIONS:]
         self.last_number = max(self.last_number, program.number)
         self._programs.add(program)
+        self.note_change()
+
+    def note_change(self) -> None:
+        self.changes += 1
+        self.on_change()
 
     def is_rebound(self, cell: Cell | None) -> bool:
         """Whether a name that the current revision uses has been bound again."""
@@ -191,6 +199,7 @@ class Lineage:
     def touch_dependents(self) -> None:
         for lineage in self.dependents:
             lineage.touched = lineage.entry.pending = True
+            lineage.note_change()
 
     def warn_if_older(self) -> None:
         """Once for each change."""
@@ -242,6 +251,7 @@ class Lineage:
         self.current, self.history, self.examples, self.bound[:] = None, [], [], []
         self.from_file, self.notice, self.followed = False, None, None
         self._stand_ins, self._too_large = {}, set()
+        self.note_change()
         return ended
 
 

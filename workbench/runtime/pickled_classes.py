@@ -20,6 +20,11 @@ _HOMES: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
 def reduce(cls: type, reduced: tuple[Any, ...], *, copy: bool) -> tuple[Any, ...]:
     """From cloudpickle's reduction. A `copy` is a new class wherever it is loaded."""
     make, arguments, state, _, _, fill = reduced
+    # PyTorch's metaclass makes these for each `autograd.Function`.
+    state = (
+        {k: v for k, v in state[0].items() if k not in ("_backward_cls", "_bw_module")},
+        state[1],
+    )
     if copy:
         return make, (*arguments[:-2], None, arguments[-1]), state, None, None, fill
     _HOMES.setdefault(cls, os.getpid())

@@ -14,6 +14,7 @@ import io
 import linecache
 import os
 import pickle
+import pkgutil
 import sys
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -186,6 +187,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return pickled_classes.reduce(value, self._by_value(value), copy=value in self._copied)
         if isinstance(value, FunctionType) and value.__code__ is _DISPATCHING:
             return load_dispatching, (), dict(vars(value)["registry"]), None, None, load_registry
+        if "_init_fn" in (parts := self._snapshot.objects.get(id(value), (None, {}))[1]):
+            names = "_init_fn", "_backward_fn", "_setup_context_fn"
+            return wrappers.load_custom_op, tuple(parts[name] for name in names)
+        if type(value).__name__ == "OpOverload":  # It cannot be pickled, but it has a name.
+            return pkgutil.resolve_name, (f"torch:ops.{value}",)
         if (wrapper := wrappers.recognise(value)) and (reduced := wrapper.reduce()):
             return reduced
         home = sys.modules.get(value.__module__) if isinstance(value, FunctionType) else None

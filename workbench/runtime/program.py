@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from workbench.code import listing
 from workbench.code.digests import digest
 from workbench.code.freezing import Freezer
 from workbench.kernels.launches import Declaration
+from workbench.runtime import looking
 from workbench.runtime.choice import choose
 from workbench.runtime.definition import Definition
 from workbench.runtime.fingerprints import Fingerprint
@@ -47,8 +49,8 @@ class Program:
         self.handle: Any = None
         #: The holders of such handles, which end with it.
         self.own_holders: WeakSet[_native.Holder] = WeakSet()
-        #: Whether it has been seen to return, or not to, when a view ran it.
-        self.returns: bool | None = None
+        #: `returns` is whether it has been seen to return, or not to, when a view ran it.
+        self.trial = SimpleNamespace(returns=None)
         self._freezer: Freezer | None = None
         self._instances: WeakSet[Instance] = WeakSet()
 
@@ -164,6 +166,23 @@ class Program:
 
     def listing(self) -> str:
         return "\n".join(text for _, text in self.texts())
+
+    def warn_if_rule_is_older(self, kind: str) -> None:
+        rule = self.definition.rules[kind]
+        if rule.outdated and not rule.warned:
+            if not looking.active():
+                rule.warned.add(kind)
+            errors.warn(
+                f"[{self.name}] its {kind} rule is older than its kernel. "
+                "Check that the rule still holds, and run its cell again."
+            )
+
+    def require_schema(self, purpose: str) -> None:
+        if hosting := self.definition.hosting:
+            raise errors.UnsupportedError(
+                f"[{self.name}] is written in {hosting.host.title}, and cannot be {purpose}. "
+                "Call it as it is, or wrap it in a wb.op."
+            )
 
     def annotate(self, error: BaseException) -> None:
         note = f"in op {self.name!r}, revision {self.number}"

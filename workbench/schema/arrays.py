@@ -117,6 +117,7 @@ def _copy(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy(order="K")
     try:
+        value = value.detach() if getattr(value, "requires_grad", False) is True else value
         return as_array(value).copy(order="K") if hasattr(value, "__dlpack__") else value
     except TypeError:
         return value  # Binding it will say what is wrong.

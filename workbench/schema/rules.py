@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from workbench.errors import DefinitionError, suggest
+from workbench.schema.open import OpenForm, OpenSchema
 from workbench.schema.schema import Arity, Ports, Schema, spell_signature
 
 _P = inspect.Parameter
@@ -25,6 +26,11 @@ def signature_of(op: str, function: Any) -> inspect.Signature:
         return inspect.signature(function)
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"[{op}] the function's signature is unknown. Use a def.") from error
+
+
+def form_of(schema: Schema, kind: str, function: Any) -> Any:
+    form: Any = OpenForm if isinstance(schema, OpenSchema) else RuleForm
+    return form(schema, kind, signature_of(schema.name, function))
 
 
 class RuleForm:

@@ -42,6 +42,12 @@ def _read_parameter(op: str, p: inspect.Parameter, mutated: tuple[str, ...]) -> 
         raise DefinitionError(
             f"[{op}] **{p.name} leaves the attributes unknown. Name each one after a `*`."
         )
+    for library, array in (("torch", "torch.Tensor"), ("jax", "jax.Array")):
+        if array in spell(p.annotation):
+            raise DefinitionError(
+                f"[{op}] parameter {p.name!r} is {array}, but wb.op is for NumPy code. "
+                f"Use wb.from_{library}."
+            )
     bare = p.annotation is EMPTY or p.annotation is Any
     if p.kind is p.KEYWORD_ONLY:
         kind = attributes.ANY if bare else attributes.attribute_type(p.annotation, arrays=True)

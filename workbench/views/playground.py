@@ -8,14 +8,17 @@ import ipywidgets as widgets
 import numpy as np
 
 from workbench.cards.model import Card, Stack
+from workbench.checks.samples import sample_calls
 from workbench.checks.subject import Run, holder_arguments
 from workbench.code.digests import digest
 from workbench.errors import CallError
+from workbench.hosted.defining import as_op
 from workbench.live import trials
 from workbench.live.op import Op
+from workbench.runtime.examples import Example
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
-from workbench.schema.arrays import copied, describe
+from workbench.schema.arrays import copied
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
@@ -26,21 +29,32 @@ _LARGE = 2**20
 _WIDTH = 660
 
 
-def playground(op: Op) -> Any:
+def playground(op: Any, args: Any = None, attrs: dict[str, Any] | None = None) -> Any:
     """Return a widget that plots an op's outputs and gradients, with controls for its arguments.
 
     It starts from the op's latest example, lays the previous revision over the current one, and
     runs again after an edit. There is one for each op, so asking again costs nothing.
+
+    Parameters
+    ----------
+    op : Op, or any target that `wb.check` takes
+    args, attrs : optional
+        A call to start from, in place of an example.
     """
-    if not isinstance(op, Op):
-        raise CallError(f"playground got {describe(op)}. Give it an op.")
+    op = as_op("playground", op, args, attrs)
     op._program()
-    return live.open_view(op) or Playground(op)
+    start = (
+        None if args is None and attrs is None else sample_calls("playground", op, args, attrs)[-1]
+    )
+    if view := live._views.get(op):
+        view._panel.start = start
+    return live.open_view(op) or Playground(op, start)
 
 
 class Playground(live.View):
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Op, start: Example | None) -> None:
         self._op, self._panel = op, PlaygroundPanel()
+        self._panel.start = start
         super().__init__(op._bench, op, parts.label(op.name, "wb-title"), self._panel.widget)
         self._open()
 
@@ -59,6 +73,8 @@ class PlaygroundPanel:
     def __init__(self, *above_controls: Any) -> None:
         self._lock = Lock()
         self._op: Op | None = None
+        #: A call to use in place of the op's examples.
+        self.start: Example | None = None
         self._drawn: object = ()
         self._program: Program | None = None
         #: By all that each was made from, so that an edit leaves the others as they are.
@@ -83,9 +99,16 @@ class PlaygroundPanel:
         with self._lock:
             program = op._lineage.current if op else None
             examples = [kept.example for kept in op._lineage.examples] if op else []
+            examples = [self.start] if self.start else examples
             drawn = op, program, program.fingerprint.snapshot if program else None, examples
             if drawn != self._drawn:
-                self._op, self._drawn, self._program = op, drawn, program
+                self._drawn = drawn
+                if op and program and program.definition.hosting:
+                    op, problems = parts.attempt(functools.partial(_twin, op, program, examples))
+                    if op is None:
+                        return self._show(None, problems)
+                    program, examples = op._lineage.current, [op._lineage.examples[0].example]
+                self._op, self._program = op, program
                 self._arrange(self._make_controls(program, examples) if program else {})
                 self._run()
 
@@ -146,6 +169,15 @@ class PlaygroundPanel:
             for widget in control.widget.children:
                 if widget.has_trait("readout"):
                     widget.continuous_update = elements < _LARGE
+
+
+def _twin(op: Op, program: Program, examples: list[Example]) -> Any:
+    hosting, before = program.definition.hosting, op._lineage.before(program)
+    example = examples[-1] if examples else hosting.guess_example()
+    with contextlib.suppress(CallError):  # The revision before may take other arguments.
+        if before and before.definition.hosting:
+            return hosting.twin_op([before, program], example)
+    return hosting.twin_op([program], example)
 
 
 class _Compared(NamedTuple):

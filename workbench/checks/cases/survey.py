@@ -18,32 +18,11 @@ from workbench.checks.cases.values import Floats
 from workbench.checks.lab import Crash, Lab
 from workbench.checks.subject import Subject
 
-LADDER: tuple[int, ...] = (
-    1,
-    0,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
-    12,
-    15,
-    16,
-    17,
-    31,
-    32,
-    33,
-    63,
-    64,
-    65,
-    96,
-    127,
-    128,
-    129,
-)
+LADDER: tuple[int, ...] = (1, 0, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96)
+LADDER += (127, 128, 129)
 LADDER += (255, 256, 257, 511, 513, 1000, 1024, 1025, 2049, 4096, 4099)
+# For a library that compiles each new shape.
+_SHORT_LADDER = (1, 0, 2, 33, 130)
 _SMALL = (3, 5, 4, 6, 7, 2, 8, 12, 16)
 _MOST_ELEMENTS = 30_000
 # An example with more is checked as it is, and varied only at smaller sizes.
@@ -102,6 +81,7 @@ class _Explorer:
     ) -> None:
         self.lab, self.family, self.found, self.tick = lab, family, found, tick
         self.trials = [Trial(family, family.original, found)]
+        self.compiles = bool(lab.subject.twin and lab.subject.twin.target.host.compiles)
         self.seeds = itertools.count(1)
         self.rng = np.random.default_rng(family.example.seed)
         self.alternatives = attributes.alternatives(lab.subject, family.attrs, family.rank)
@@ -133,7 +113,7 @@ class _Explorer:
         self._vary_arguments(small, medium)
         self._vary_values(small, medium)
         self._broadcast(small)
-        for _ in range(_MIXTURES):
+        for _ in range(_MIXTURES // 10 if self.compiles else _MIXTURES):
             self._mix(small)
 
     def _find_ties(self) -> Recipe:
@@ -214,7 +194,9 @@ class _Explorer:
         for index, tie in enumerate(family.ties):
             given, workable, longest = tie.size(family.sizes), [], small
             floor = given if self._indexes_by_position(small, tie, given) else 0
-            for size in [*LADDER, *sorted({given - 1, given, given + 1} - {*LADDER, -1})]:
+            ladder = _SHORT_LADDER if self.compiles else LADDER
+            near = {given} if self.compiles else {given - 1, given, given + 1}
+            for size in [*ladder, *sorted(near - {*ladder, -1})]:
                 recipe = small.resized(tie.at(size))
                 if size < floor or family.elements(recipe.sizes) > most:
                     continue
@@ -232,7 +214,8 @@ class _Explorer:
             self.workable.append(workable or [tie.size(small.sizes)])
             self.add(longest, values="positive", dtype=self._low)
             self.add(longest, values="equal", dtype="float16")
-        for size in (1, 2, 3, 4):  # Square, where a transposed result still has the right shape.
+        # Square, where a transposed result still has the right shape.
+        for size in (4,) if self.compiles else (1, 2, 3, 4):
             square = {k: v for tie in family.ties for k, v in tie.at(size).items()}
             if len(family.ties) > 1 and self.probe(small.resized(square)).runs:
                 self.add(small.resized(square))

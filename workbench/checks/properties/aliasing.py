@@ -35,4 +35,11 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
     return PASSED
 
 
-CHECK = Check(_verdict, "no result shares memory")
+def _obstacle(subject: Subject) -> str:
+    twin = subject.twin
+    if twin is None or twin.target.host.is_opaque(twin.target.code):
+        return ""
+    return f"a function of {twin.target.host.title} may return a view"
+
+
+CHECK = Check(_verdict, "no result shares memory", _obstacle)

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.checks import case as cases
 from workbench.checks.case import LAYOUTS, ZERO_STRIDE, Case, is_real, widen
-from workbench.checks.cases.values import EXTREME
+from workbench.checks.cases.values import EXACT, EXTREME
 from workbench.checks.properties import causes
 from workbench.checks.properties.determinism import disturbed
 from workbench.checks.properties.rounding import differences
@@ -69,7 +69,7 @@ class _Pass:
         for i, ((label, x), gradient) in enumerate(
             zip(labels.items(), self.gradients(), strict=True)
         ):
-            if is_real(x) and x.size:
+            if is_real(x) and x.size and label not in getattr(self.subject.twin, "state", ()):
                 probe = Probe(self.subject, self.case.contiguous(), i, outputs, self.upstream)
                 yield label, probe, None if gradient is None else widen(gradient)
 
@@ -105,10 +105,11 @@ def _against_differences(both: _Pass) -> Verdict:
         return KINK
     if case.strained and cases.epsilon(case.arrays) > 1e-4:
         return SKIPPED
+    expected = _by_reference(both)
     for label, probe, gradient in both.probes():
         if gradient is None:
             missing.append(repr(label))
-        elif (verdict := _compare(label, probe, gradient)).status == "failed":
+        elif (verdict := _judge(label, probe, gradient, expected[probe.index])).status == "failed":
             return verdict
         else:
             verdicts.append(verdict)
@@ -117,6 +118,40 @@ def _against_differences(both: _Pass) -> Verdict:
     remark = next((verdict.message for verdict in verdicts if verdict.message), "")
     remark = f"backward gives no gradient for {', '.join(missing)}" if missing else remark
     return Verdict("passed" if PASSED in verdicts else "skipped", remark)
+
+
+def _by_reference(both: _Pass) -> list[Array | None]:
+    """The reference's gradients, where its library can take them."""
+    case = both.case
+    with contextlib.suppress(Exception):
+        return list(both.subject.reference.gradients(case.arrays, case.attrs, both.upstream))  # type: ignore[union-attr]
+    return [None] * len(case.arrays)
+
+
+def _judge(label: str, probe: Probe, gradient: Array, expected: Array | None) -> Verdict:
+    if expected is None:
+        return _compare(label, probe, gradient)
+    if not cases.is_finite([expected]):
+        return KINK
+    errors, name = differences(gradient, expected), f"the gradient of {label!r}"
+    # Either side may compute in float32, whatever it is given.
+    allowed = max(1e-3, 30 * probe.spacing, probe.subject.rtol or 0) * cases.magnitude(
+        [expected]
+    ) + max(1e-5, 10 * probe.spacing)
+    if np.all(errors <= allowed):
+        return PASSED
+    # At a kink each side may choose its own slope, and at extremes either may be the less exact.
+    ordinary = probe.case.values not in ("example", *EXACT, *EXTREME)
+    if ordinary or _compare(label, probe, gradient).status == "failed":
+        return _differs(name, gradient, expected, errors)
+    return KINK
+
+
+def _differs(name: str, gradient: Array, expected: Array, errors: Array) -> Verdict:
+    at = np.unravel_index(np.argmax(errors), errors.shape)
+    place = f" at {list(map(int, at))}" if at else ""
+    found = f"is {gradient[at]:.4g}, but the reference's is {float(expected[at]):.4g}"
+    return Verdict("failed", f"{name}{place} {found}", heat_map(name, errors))
 
 
 def _compare(label: str, probe: Probe, gradient: Array) -> Verdict:
@@ -189,6 +224,8 @@ def _changed(
 
 
 def _in_this_layout(both: _Pass) -> Verdict:
+    if both.subject.is_random:
+        return SKIPPED
     run = both.subject.run(both.case)
     actual = flat(run.backward(both.case.laid_out(), nested(map(len, run.outputs), both.upstream)))
     when = "when the inputs have this layout"

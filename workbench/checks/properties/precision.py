@@ -37,6 +37,8 @@ def _drift(subject: Subject, case: Case, spacing: float) -> Verdict:
         truth = everything(case.widened())
     except Exception:
         return Verdict("skipped", "the op does not run in float64")
+    if subject.is_random:
+        return Verdict("skipped", "its random numbers depend on the dtype")
     actual = everything(case)
     if not actual or out_of_range(case, truth, actual):
         return SKIPPED

@@ -12,7 +12,7 @@ import torch
 from torch import is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch._C._dynamo.eval_frame import get_eval_frame_callback
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 
 from workbench import errors
@@ -62,7 +62,7 @@ class TorchFunction(Passes):
             outline = self._outlined[1]
         if outline not in self._compiled_for:
             if self._compiled_for:
-                _allow_more_recompiles()
+                allow_more_recompiles()
             self._compiled_for.add(outline)
         return f"{self._number} {outline}"
 
@@ -90,6 +90,7 @@ class TorchFunction(Passes):
             or _len_torch_dispatch_stack()
             or _get_tracing_state()
             or forward_ad._current_level >= 0
+            or profiler._is_profiler_enabled  # It then shows the op under its name.
         ):
             return self._dispatch(call, tensors)
         if not (needs_grad and is_grad_enabled()):
@@ -177,7 +178,7 @@ def _dispatch_traced(key: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return function._dispatch(call, tensors, f" {_traced_calls[key]}" * is_tracing)
 
 
-def _allow_more_recompiles() -> None:
+def allow_more_recompiles() -> None:
     """A graph for an older infer rule still counts against Dynamo's limits."""
     for limit in ("recompile_limit", "accumulated_recompile_limit"):
         setting = torch._dynamo.config._config[limit]

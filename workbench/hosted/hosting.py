@@ -1,0 +1,253 @@
+"""A hosted op's definition, and all that the rest of the workbench asks about one."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.code.digests import digest
+from workbench.errors import CallError, DefinitionError, suggest
+from workbench.hosted import hosts, layout as layouts, trees, twins
+from workbench.hosted.layout import Layout
+from workbench.hosted.op import HostedOp
+from workbench.hosted.target import Bound, Target
+from workbench.hosted.twins import Twin
+from workbench.live.op import OnBackend, Op
+from workbench.live.workbench import Workbench
+from workbench.runtime.definition import Definition
+from workbench.runtime.examples import Example, KeptExample
+from workbench.runtime.fingerprints import Fingerprint
+from workbench.runtime.instance import Instance
+from workbench.runtime.lineage import Step
+from workbench.runtime.program import Program
+
+# Another value for one of these would be another op.
+_FIXED = {"inplace", "out", "device", "generator", "interpret"}
+_MOST_TWINS = 64
+
+
+def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
+    """Stored pickles name this function, so it cannot move."""
+    hosting = Hosting(name, parts)
+    return Definition(
+        parts["target"],
+        hosting.target.schema,
+        provides=("infer", "backward") * hosting.host.differentiates,
+        instance=HostedInstance,
+        parts=parts,
+        assemble=assemble,
+        hosting=hosting,
+    )
+
+
+class HostedInstance(Instance):
+    __slots__ = ()
+
+    def bind(self, backend: int) -> Any:
+        functions, program = self.functions, self.program
+        functions[backend] = program.definition.hosting.entry(program, program.backends[backend])
+        return functions[backend]
+
+
+class Hosting:
+    def __init__(self, name: str, parts: Mapping[str, Any]) -> None:
+        self.host = host = hosts.named(parts["library"])
+        code, mutates = parts["target"], parts["mutates"]
+        self.target = Target(name, host, code, mutates, signature=host.signature(code))
+        known = [*self.target.signature.parameters, *host.own_arrays(code)]
+        for each in mutates if self.target.signature != hosts.ANY_SIGNATURE else ():
+            if each not in known:
+                raise DefinitionError(
+                    f"[{name}] mutates names {each!r}, which is not an argument."
+                    + suggest(each, known)
+                )
+        #: Whether its function has been handed out, and so may be inside compiled callers.
+        self.was_called = False
+
+    def target_of(self, program: Program) -> Target:
+        definition, runnable = program.definition, program.runnable
+        added = {name: each.value for name, each in definition.added.items()}
+        return Target(
+            program.name,
+            self.host,
+            runnable(definition.code),
+            self.target.mutates,
+            {name: (runnable(k.code), k.arrays) for name, k in added.items() if not k.launches},
+            {kind: runnable(rule.value.code) for kind, rule in definition.rules.items()},
+            self.target.signature,
+        )
+
+    # Calling
+
+    def entry(self, program: Program, kernel: str) -> Callable[..., Any]:
+        """The function that a call of that kernel is."""
+        host, target, self.was_called = self.host, self.target_of(program), True
+        if kernel not in program.definition.added and "backward" not in target.rules:
+            return host.marked(host.callable(target.code), program.fingerprint)
+        own = (
+            target.kernels.get(kernel, (None, ""))[1] == host.name
+            or kernel not in program.definition.added
+        )
+        exported: dict[str, tuple[Twin, Any]] = {}
+        owner = weakref.proxy(program)
+
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any], arrays: dict[str, Any]) -> Any:
+            layout, inputs = layouts.read(target, args, kwargs, arrays)
+            if "backward" in target.rules:
+                owner.warn_if_rule_is_older("backward")
+            if own:
+                bound = Bound(target, layout)
+                outputs = bound.differentiable(kernel)(inputs)
+                return trees.join(bound.result, iter(outputs))
+            values = {name: layout.templates[name] for name in self._attributes(layout, every=True)}
+            key = digest(
+                (
+                    layout.inputs,
+                    [(k, v) for k, v in layout.templates.items() if k not in values],
+                    list(values),
+                )
+            ).text
+            if key not in exported:
+                if len(exported) >= _MOST_TWINS:
+                    exported.clear()
+                twin = self._twin(owner, layout, inputs, "call")
+                exported[key] = twin, host.export(OnBackend(_register([(twin, owner)]), kernel))
+            twin, function = exported[key]
+            outputs = function(*inputs, **values)
+            return trees.join(twin.result, iter(outputs))
+
+        return host.traceable(target.code, call, program.fingerprint.digest)
+
+    def vjp(
+        self, program: Program, kernel: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        own = self.host.own_arrays(program.definition.code)
+        target = self.target_of(program)
+        layout, inputs = layouts.read(target, args, kwargs, own)
+        bound = Bound(target, layout)
+        outputs, pullback = self.host.vjp(bound.as_written(self.entry(program, kernel)), inputs)
+
+        def gradients(grad: Any) -> Any:
+            try:
+                found = pullback(trees.at_leaves(bound.result, grad))
+            except ValueError as error:
+                raise CallError(
+                    f"[{program.name}] the gradient does not fit the result: {error}."
+                ) from None
+            if not own:
+                return layout.gradients(found)
+            return layout.gradients(found), dict(zip(own, found[-len(own) :], strict=True))
+
+        return trees.join(bound.result, iter(outputs)), gradients
+
+    # Examples and twins
+
+    def example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
+        layout, inputs = layouts.read(self.target, args, kwargs, {})
+        given = layout.fill(inputs, {})[0]
+        for name, value in given.items():
+            for array in trees.split(value, hosts.library_of, name)[1].values():
+                problem = self.host.misfit(array) if self.host.is_input(array) else ""
+                theirs = hosts.library_of(array)
+                if not self.host.is_input(array) and theirs != self.host.name and array.shape:
+                    problem = f"it is a {theirs} array, and the op is written in {self.host.title}"
+                if problem:
+                    raise CallError(
+                        f"[{self.target.name}] argument {name!r} cannot be used: {problem}. "
+                        "Convert it."
+                    )
+        return Example(args, kwargs, functools.partial(_copied, self.host))
+
+    def _attributes(self, layout: Layout, *, every: bool) -> tuple[str, ...]:
+        plain = (
+            name
+            for name, value in layout.templates.items()
+            if name not in layout.holding and _is_plain(value)
+        )
+        return tuple(
+            name for name in plain if name not in _FIXED and (every or name not in layout.defaulted)
+        )
+
+    def _twin(self, program: Program, layout: Layout, inputs: Sequence[Any], purpose: str) -> Twin:
+        target, host = self.target_of(program), self.host
+        declared, _ = host.may_write(target.code, layout.templates)
+        roots = [trees.unused(name, ()) for name in (*declared, *target.mutates)]
+        nested = tuple(
+            f"{name}_" for name in roots if type(layout.templates.get(name)) is trees.Branch
+        )
+        mutated = frozenset(
+            name for name in layout.inputs if name in roots or name.startswith(nested)
+        )
+        # A library's own function has options that are meant to give unusual results.
+        every = purpose != "check" or any(
+            state.users for state in program.fingerprint.snapshot.functions.values()
+        )
+        return Twin(
+            target,
+            layout,
+            {name: k if k.launches else None for name, k in program.definition.kernels.items()},
+            self._attributes(layout, every=every),
+            mutated,
+            frozenset(trees.unused(n, ()) for n in host.state(target.code, layout.templates)),
+            next(map(host.device, inputs), None),
+            purpose,
+        )
+
+    def twin(self, program: Program, example: Example, purpose: str) -> tuple[Twin, Example]:
+        """A twin of the revision for an example's layout, and the example as a call of the twin."""
+        own = self.host.own_arrays(program.definition.code)
+        layout, inputs = layouts.read(self.target, *example.arguments(), own)
+        twin = self._twin(program, layout, inputs, purpose)
+        given = {
+            name: layout.templates[name] for name in twin.attributes if name not in layout.defaulted
+        }
+        return twin, Example(tuple(map(self.host.to_host, inputs)), given)
+
+    def twin_op(self, programs: Sequence[Program], example: Example) -> Op:
+        """An op with a twin of each of those revisions, and the example, to look at."""
+        made = [
+            (program.definition.hosting.twin(program, example, "look"), program)
+            for program in programs
+        ]
+        op = _register([(twin, program) for (twin, _), program in made])
+        op._lineage.examples = [KeptExample(made[-1][0][1], None, own=False)]
+        return op
+
+    def register(self, twin: Twin, program: Program) -> Op:
+        return _register([(twin, program)])
+
+    def guess_example(self) -> Example:
+        """Some floats for each argument that has no default."""
+        parameters = self.target.signature.parameters.values()
+        count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+        values = np.linspace(-3, 3, 64, dtype=np.float32)
+        return self.example(tuple(self.host.from_host(values, None) for _ in range(count or 1)), {})
+
+    def adopt(self, op: Op) -> None:
+        HostedOp.become(op)
+
+
+def _register(revisions: Sequence[tuple[Twin, Program]]) -> Op:
+    """In a workbench of its own, with the revisions' numbers and choice of kernel."""
+    bench = Workbench()
+    op = bench.registry._handle(bench._catalog.lineage(revisions[0][1].name))
+    for twin, original in revisions:
+        program = Program(Fingerprint.of(twins.assemble(op.name, {"twin": twin})), original.number)
+        program.trial = original.trial
+        bench._catalog.swap([Step(op._lineage, program, None)])
+        program.chosen = original.chosen
+        program.native.choose(original.chosen)
+    return op
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
+
+
+def _copied(host: hosts.Host, value: Any) -> Any:
+    template, arrays = trees.split(value, host.is_input, "")
+    return trees.join(template, map(host.copy, arrays.values()))

@@ -1,0 +1,166 @@
+"""What differs between the libraries that an op can be written in. This class is NumPy's."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench import libraries
+from workbench.errors import require
+from workbench.schema.dtypes import Array
+
+#: From a list of arrays to a list of arrays.
+Flat = Callable[[Sequence[Any]], list[Any]]
+#: From the inputs, the outputs and their gradients to the inputs' gradients, any of them None.
+Backward = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], list[Any]]
+
+ANY_SIGNATURE = inspect.signature(lambda *args, **kwargs: None)
+
+
+class Host:
+    name = title = "numpy"
+    differentiates = False
+    #: Whether each new shape costs a compilation, so that a check should try few.
+    compiles = False
+    #: The errors with which the library itself refuses a call.
+    refusals: tuple[type[Exception], ...] = ()
+
+    def __init__(self) -> None:
+        self.library = libraries.named(self.name)
+
+    def __reduce__(self) -> Any:
+        return named, (self.name,)
+
+    # Arrays
+
+    def is_input(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray)
+
+    def is_output(self, value: Any) -> bool:
+        return self.library.owns(value)
+
+    def misfit(self, array: Any) -> str:
+        """Why an array cannot be brought to the host, if it cannot."""
+        return ""
+
+    def copy(self, array: Any) -> Any:
+        """With its strides, and no history."""
+        return array.copy(order="K")
+
+    def device(self, array: Any) -> Any:
+        return None
+
+    def to_host(self, array: Any) -> Array:
+        return self.library.to_host(array)
+
+    def from_host(self, array: Array, device: Any) -> Any:
+        return array
+
+    def wait(self, arrays: Sequence[Any]) -> None:
+        """Until the device has computed them."""
+
+    # Targets
+
+    def unwrap(self, target: Any) -> Any:
+        """The object that has the target's code, if the target only names it."""
+        return target
+
+    def name_of(self, target: Any) -> str:
+        inner = target.func if isinstance(target, functools.partial) else target
+        return str(getattr(inner, "__name__", type(inner).__name__))
+
+    def signature(self, target: Any) -> inspect.Signature:
+        try:
+            return inspect.signature(target)
+        except (TypeError, ValueError):
+            return ANY_SIGNATURE
+
+    def callable(self, target: Any) -> Any:
+        return target
+
+    def own_arrays(self, target: Any) -> dict[str, Any]:
+        """A module's parameters and buffers."""
+        return {}
+
+    def extras(self, target: Any) -> dict[str, Any]:
+        """What a kernel may ask a module for by name."""
+        return {}
+
+    def with_own(self, target: Any, own: Mapping[str, Any], call: Callable[[], Any]) -> Any:
+        """Call it while a module has those arrays in place of its own."""
+        return call()
+
+    def state(self, target: Any, given: Mapping[str, Any]) -> list[str]:
+        """The arrays that it updates as a side effect."""
+        return []
+
+    def may_write(self, target: Any, given: Mapping[str, Any]) -> tuple[list[str], bool]:
+        """The arguments that it declares it writes to, and whether it may write to any."""
+        return [], False
+
+    def is_opaque(self, target: Any) -> bool:
+        """Whether the library goes by what is declared about it, and cannot look inside."""
+        return self.name == "numpy"
+
+    # Running
+
+    @contextlib.contextmanager
+    def checking(self, arrays: Sequence[Array]) -> Iterator[Callable[[], bool]]:
+        """Make a call repeatable. It yields a function that says if random numbers were drawn."""
+        yield lambda: False
+
+    def prepared(self, function: Flat) -> Flat:
+        """The function, for a check that will call it many times."""
+        return function
+
+    def vjp(self, function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Flat]:
+        raise NotImplementedError
+
+    def backward_pass(
+        self, function: Flat, arrays: Sequence[Any], outputs: Sequence[Any]
+    ) -> Callable[[], Any]:
+        """For timing: a forward and a backward pass, with the outputs for their own gradients."""
+        return lambda: self.vjp(function, arrays)[1](outputs)
+
+    def specs(self, function: Flat, specs: Sequence[Any], device: Any) -> list[tuple[Any, Any]]:
+        """The outputs' shapes and dtypes, with nothing computed."""
+        raise NotImplementedError
+
+    def with_gradient(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def with_fallback(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
+        """`backward` is used only if the library cannot differentiate `forward`."""
+        raise NotImplementedError
+
+    def export(self, op: Any) -> Any:
+        """A NumPy op as a function of this library."""
+        raise NotImplementedError
+
+    def traceable(self, target: Any, call: Callable[..., Any], digest: str) -> Callable[..., Any]:
+        """`call(args, kwargs, own arrays)`, as a function that compilers can take."""
+        return lambda *args, **kwargs: call(args, kwargs, {})
+
+    def marked(self, function: Callable[..., Any], fingerprint: Any) -> Callable[..., Any]:
+        """With whatever a compiler's cache needs to tell this revision from another."""
+        return function
+
+    def announce_edit(self) -> None:
+        """Compiled callers of an op are out of date."""
+
+
+@functools.cache
+def named(name: str) -> Host:
+    require(name, name)
+    return Host() if name == "numpy" else importlib.import_module(f"workbench.hosted.{name}").HOST
+
+
+def library_of(value: Any) -> str | None:
+    """Of an array."""
+    imported = (name for name in libraries.NAMES if name in sys.modules)
+    return next((n for n in imported if libraries.named(n).owns(value)), None)

@@ -1,0 +1,172 @@
+"""What an op was made from, and the ways to run it and the kernels that were added to it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench import libraries
+from workbench.errors import ContractError
+from workbench.hosted import hosts, trees
+from workbench.hosted.hosts import Backward, Flat, Host
+from workbench.hosted.layout import Layout
+from workbench.schema.arrays import describe
+from workbench.schema.open import OpenForm, OpenSchema
+from workbench.schema.rules import signature_of
+from workbench.schema.schema import Arity, Port
+from workbench.schema.spec import Spec
+
+FIRST = "python"
+
+
+@dataclass(eq=False)
+class Target:
+    """One revision's code, with the bindings that it has to run on."""
+
+    name: str
+    host: Host
+    code: Any
+    mutates: tuple[str, ...] = ()
+    #: By name, each added Python kernel and the library of its arrays.
+    kernels: Mapping[str, tuple[Any, str]] = field(default_factory=dict)
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    signature: inspect.Signature = hosts.ANY_SIGNATURE
+
+    def __reduce__(self) -> Any:
+        plain = [p.replace(annotation=p.empty) for p in self.signature.parameters.values()]
+        parts = self.name, self.host, self.code, self.mutates, self.kernels, self.rules
+        return Target, (*parts, inspect.Signature(plain))
+
+    @functools.cached_property
+    def schema(self) -> OpenSchema:
+        outputs, extras = (Port("out", Arity.DYNAMIC, False),), tuple(self.host.extras(self.code))
+        return OpenSchema(self.name, self.signature, (), outputs, None, extras)
+
+    @functools.cached_property
+    def _forms(self) -> dict[tuple[str, int], OpenForm]:
+        return {}
+
+    def apply(
+        self,
+        kind: str,
+        function: Any,
+        given: Mapping[str, Any],
+        layout: Layout,
+        *leading: Any,
+        convert: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """Call a kernel or a rule with what it asks for."""
+        if (key := (kind, id(function))) not in self._forms:
+            self._forms[key] = OpenForm(self.schema, kind, signature_of(self.name, function))
+        call, extras = convert(function) if convert else function, self.host.extras(self.code)
+        return self._forms[key].apply(call, given, layout.holding, extras, *leading)
+
+
+@dataclass
+class Bound:
+    """A target with one layout and its attributes, as functions of flat lists of arrays."""
+
+    target: Target
+    layout: Layout
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    #: The template of the last result.
+    result: Any = trees.Leaf
+
+    def _flat(self, call: Callable[[dict[str, Any]], Any]) -> Flat:
+        target, host = self.target, self.target.host
+
+        def run(arrays: Sequence[Any]) -> list[Any]:
+            given, own = self.layout.fill(arrays, self.attributes)
+            result = host.with_own(target.code, own, lambda: call(given))
+            self.result, outputs = trees.split(result, host.is_output, "out")
+            return list(outputs.values())
+
+        return run
+
+    def as_written(self, function: Any) -> Flat:
+        """For something that takes what the target takes."""
+
+        def call(given: dict[str, Any]) -> Any:
+            args, kwargs = self.layout.arguments(given)
+            return self.target.host.callable(function)(*args, **kwargs)
+
+        return self._flat(call)
+
+    def as_asked(self, kind: str, function: Any) -> Flat:
+        return self._flat(lambda given: self.target.apply(kind, function, given, self.layout))
+
+    def forward(self, kernel: str) -> Flat:
+        if kernel not in self.target.kernels:
+            return self.as_written(self.target.code)
+        function, arrays = self.target.kernels[kernel]
+        if arrays == self.target.host.name:
+            return self.as_asked(f"kernel {kernel}", function)
+        host, theirs = self.target.host, libraries.named(arrays)
+
+        def convert(inner: Any) -> Any:
+            def call(*args: Any, **kwargs: Any) -> Any:
+                template, found = trees.split((args, kwargs), host.is_input, "")
+                device = next(map(host.device, found.values()), None)
+                args, kwargs = trees.join(template, map(host.to_host, found.values()))
+                template, found = trees.split(theirs.call(inner, *args, **kwargs), _is_numpy, "")
+                return trees.join(
+                    template,
+                    (host.from_host(np.require(y, None, "W"), device) for y in found.values()),
+                )
+
+            return call
+
+        kind = f"kernel {kernel}"
+        return self._flat(
+            lambda given: self.target.apply(kind, function, given, self.layout, convert=convert)
+        )
+
+    def differentiable(self, kernel: str) -> Flat:
+        """A kernel in the op's own library, with the gradient that a call of it has."""
+        host, forward = self.target.host, self.forward(kernel)
+        if "backward" in self.target.rules:
+            return functools.partial(host.with_gradient, forward, self._by_rule)
+        if kernel not in self.target.kernels:
+            return forward
+        return functools.partial(host.with_fallback, forward, self._recomputed())
+
+    def _recomputed(self) -> Backward:
+        def backward(inputs: Sequence[Any], _: Any, upstream: Sequence[Any]) -> list[Any]:
+            return self.target.host.vjp(self.forward(FIRST), inputs)[1](upstream)
+
+        backward.reads_outputs = False  # type: ignore[attr-defined]
+        return backward
+
+    def _by_rule(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], upstream: Sequence[Any]
+    ) -> list[Any]:
+        target, layout = self.target, self.layout
+        given, own = layout.fill(inputs, self.attributes)
+        leading = (trees.join(self.result, iter(each)) for each in (upstream, outputs))
+        call = functools.partial(
+            target.apply, "backward", target.rules["backward"], given, layout, *leading
+        )
+        found = target.host.with_own(target.code, own, call)
+        templates = [*(layout.templates[name] for name in layout.holding), *[trees.Leaf] * len(own)]
+        whole = trees.Branch(tuple, tuple(range(len(templates))), tuple(templates))
+        try:
+            return trees.at_leaves(templates[0] if len(templates) == 1 else whole, found)
+        except ValueError:
+            raise ContractError(
+                f"[{target.name}] backward returned {describe(found)}. Return a gradient or None "
+                f"for each of {', '.join([*layout.holding, *own])}, nested as they are."
+            ) from None
+
+    def inferred(self, specs: Sequence[Spec]) -> list[Spec]:
+        """By the op's infer rule."""
+        given, own = self.layout.fill(specs, self.attributes)
+        found = self.target.apply("infer", self.target.rules["infer"], own | given, self.layout)
+        self.result, outputs = trees.split(found, lambda each: isinstance(each, Spec), "out")
+        return list(outputs.values())
+
+
+def _is_numpy(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic)

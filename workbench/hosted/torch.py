@@ -1,0 +1,365 @@
+"""Ops written in PyTorch."""
+
+import contextlib
+import functools
+import inspect
+import logging
+import re
+import sys
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from workbench.code.bytecode import usage_of
+from workbench.errors import UnsupportedError
+from workbench.hosted.hosts import Backward, Flat, Host
+from workbench.hosted.trees import unused
+from workbench.libraries.torch import numpy_dtype, torch_dtype
+from workbench.schema.dtypes import Array
+
+_CustomOp = torch.library.CustomOpDef
+_NO_DERIVATIVE = re.compile(
+    r"no autograd formula|derivative for .* is not implemented|must implement"
+)
+_calls: "weakref.WeakValueDictionary[str, Callable[..., Any]]" = weakref.WeakValueDictionary()
+
+
+def _is_function(target: Any) -> bool:
+    return isinstance(target, type) and issubclass(target, torch.autograd.Function)
+
+
+def _is_float(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def _schema(target: Any) -> Any:
+    overload = target._opoverload if isinstance(target, _CustomOp) else target
+    return overload._schema if isinstance(overload, torch._ops.OpOverload) else None
+
+
+class _Torch(Host):
+    name, title, differentiates = "torch", "PyTorch", True
+    refusals = (RuntimeError, IndexError, ZeroDivisionError)
+
+    def is_input(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def misfit(self, array: Any) -> str:
+        kinds = {"nested": array.is_nested, "quantized": array.is_quantized, "meta": array.is_meta}
+        kinds["sparse"] = array.layout is not torch.strided
+        kinds["fake"] = isinstance(array, torch._subclasses.FakeTensor)
+        try:
+            numpy_dtype(array.dtype)
+        except UnsupportedError:
+            kinds[str(array.dtype)] = True
+        return next((f"it is a {kind} tensor" for kind, holds in kinds.items() if holds), "")
+
+    def copy(self, array: Any) -> Any:
+        with torch.inference_mode(False):
+            return array.detach().clone()
+
+    def device(self, array: Any) -> Any:
+        return array.device
+
+    def from_host(self, array: Array, device: Any) -> Any:
+        tensor = self.library.from_host(array)
+        return tensor if device is None or device.type == "cpu" else tensor.to(device)
+
+    def wait(self, arrays: Sequence[Any]) -> None:
+        for device in {each.device for each in arrays if not each.is_cpu}:
+            torch.accelerator.synchronize(device)
+
+    def unwrap(self, target: Any) -> Any:
+        if _is_function(getattr(target, "__self__", None)):
+            return target.__self__
+        if isinstance(target, torch._ops.OpOverloadPacket) and target.overloads() == ["default"]:
+            target = target.default
+        if isinstance(target, torch._ops.OpOverload):
+            return torch._library.custom_ops.OPDEFS.get(target._name, target)
+        return target
+
+    def name_of(self, target: Any) -> str:
+        schema = _schema(target)
+        return str(schema.name.partition("::")[2]) if schema else super().name_of(target)
+
+    def signature(self, target: Any) -> inspect.Signature:
+        if _is_function(target):
+            has_ctx = target.setup_context is torch.autograd.Function.setup_context
+            signature = super().signature(target.forward)
+            first, *rest = parameters = list(signature.parameters.values())
+            takes_ctx = has_ctx and first.kind is not first.VAR_POSITIONAL
+            return signature.replace(parameters=rest if takes_ctx else parameters)
+        if isinstance(target, torch._ops.OpOverload):
+            return inspect.Signature(list(map(_parameter, target._schema.arguments)))
+        inner = target.forward if isinstance(target, torch.nn.Module) else target
+        return super().signature(target._init_fn if isinstance(target, _CustomOp) else inner)
+
+    def callable(self, target: Any) -> Any:
+        return (
+            (lambda *args, **kwargs: target.apply(*args, **kwargs))
+            if _is_function(target)
+            else target
+        )
+
+    def own_arrays(self, target: Any) -> dict[str, Any]:
+        if not isinstance(target, torch.nn.Module):
+            return {}
+        return dict([*target.named_parameters(), *target.named_buffers()])
+
+    def extras(self, target: Any) -> dict[str, Any]:
+        if not isinstance(target, torch.nn.Module):
+            return {}
+        plain = {name: value for name, value in vars(target).items() if not name.startswith("_")}
+        return {"self": target, **plain, **target._modules, **target._parameters, **target._buffers}
+
+    def with_own(self, target: Any, own: Mapping[str, Any], call: Callable[[], Any]) -> Any:
+        current = self.own_arrays(target) if own else {}
+        other = {name: each for name, each in own.items() if current.get(name, each) is not each}
+        if not other:
+            return call()
+        with torch.nn.utils.stateless._reparametrize_module(target, other, tie_weights=True):
+            return call()
+
+    def may_write(self, target: Any, given: Mapping[str, Any]) -> tuple[list[str], bool]:
+        if schema := _schema(target):
+            return [each.name for each in schema.arguments if each.is_write], False
+        if _is_function(target):
+            methods = (inspect.unwrap(each) for each in (target.forward, target.setup_context))
+            return [], any("mark_dirty" in usage_of(each.__code__).mentions for each in methods)
+        by_convention = re.search(r"[a-z]_$", self.name_of(target)) or "out" in given
+        flagged = given.get("inplace") or getattr(target, "inplace", False)
+        return self.state(target, given), bool(by_convention or flagged)
+
+    def state(self, target: Any, given: Mapping[str, Any]) -> list[str]:
+        buffers = dict(target.named_buffers()) if isinstance(target, torch.nn.Module) else ()
+        return [*buffers, *(name for name in given if name.startswith("running_"))]
+
+    def is_opaque(self, target: Any) -> bool:
+        return isinstance(target, _CustomOp)
+
+    @contextlib.contextmanager
+    def checking(self, arrays: Sequence[Array]) -> Iterator[Callable[[], bool]]:
+        generators = [torch.default_generator]
+        generators += torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        states = [each.manual_seed(0).get_state() for each in generators]
+        with torch.inference_mode(False), torch.no_grad():
+            yield lambda: not all(map(torch.equal, states, (g.get_state() for g in generators)))
+
+    def vjp(self, function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Flat]:
+        # Only inside a backward pass that makes a graph do the inputs have to keep their history.
+        linked = torch.is_grad_enabled() and torch._C._current_graph_task_id() != -1
+
+        def run(free: Collection[int]) -> tuple[list[Any], list[Any]]:
+            with torch.enable_grad():
+                xs = [
+                    x if linked and x.requires_grad else x.detach().requires_grad_(i in free)
+                    for i, x in enumerate(arrays)
+                ]
+                return xs, function([_Writable.apply(x) if x.requires_grad else x for x in xs])
+
+        def allows(index: int) -> bool:
+            with contextlib.suppress(RuntimeError):
+                return bool(run([index]))
+            return False
+
+        floats = [i for i, x in enumerate(arrays) if _is_float(x)]
+        try:
+            xs, outputs = run(floats)
+        except RuntimeError as error:
+            if "not differentiable with respect to" not in str(error):
+                raise
+            xs, outputs = run(list(filter(allows, floats)))
+
+        def pullback(upstream: Sequence[Any]) -> list[Any]:
+            pairs = zip(outputs, upstream, strict=True)
+            ends = [(y, g) for y, g in pairs if g is not None and y.requires_grad]
+            wanted = [x for x in xs if x.requires_grad]
+            if not (ends and wanted):
+                return [None] * len(xs)
+            ys, gs = zip(*ends, strict=True)
+            try:
+                found = iter(torch.autograd.grad(ys, wanted, gs, True, linked, allow_unused=True))
+            except RuntimeError as error:
+                if _NO_DERIVATIVE.search(str(error)):
+                    return [None] * len(xs)
+                if "single memory location" in str(error) and not all(
+                    g.is_contiguous() for g in gs
+                ):
+                    return pullback([g if g is None else g.contiguous() for g in upstream])
+                raise
+            gradients = [next(found) if x.requires_grad else None for x in xs]
+            return [g if g is None else g.to_dense() for g in gradients]
+
+        return [y.detach() for y in outputs], pullback
+
+    def backward_pass(
+        self, function: Flat, arrays: Sequence[Any], outputs: Sequence[Any]
+    ) -> Callable[[], Any]:
+        """It spares the copies that `vjp` makes, unless the op writes to an input."""
+        xs = [x.detach().requires_grad_(_is_float(x)) for x in arrays]
+
+        def run() -> Any:
+            with torch.enable_grad():
+                pairs = [
+                    (y, g) for y, g in zip(function(xs), outputs, strict=True) if y.requires_grad
+                ]
+            if not pairs:
+                raise UnsupportedError("It has no gradient.")
+            ys, gs = zip(*pairs, strict=True)
+            return torch.autograd.grad(
+                ys, [x for x in xs if x.requires_grad], gs, allow_unused=True
+            )
+
+        try:
+            run()
+        except UnsupportedError:
+            raise
+        except RuntimeError:
+            return super().backward_pass(function, arrays, outputs)
+        return run
+
+    def specs(self, function: Flat, specs: Sequence[Any], device: Any) -> list[tuple[Any, Any]]:
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+        from torch.utils._python_dispatch import _disable_current_modes
+
+        def run() -> list[Any]:
+            return function(
+                [torch.empty(s.shape, dtype=torch_dtype(s.dtype), device=device) for s in specs]
+            )
+
+        symbolic = any(type(size) is not int for spec in specs for size in spec.shape)
+        with torch.no_grad(), _quiet_fakes():
+            if symbolic:  # A compiler is tracing, under a fake mode of its own.
+                from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+                with disable_proxy_modes_tracing():
+                    return [(tuple(y.shape), numpy_dtype(y.dtype)) for y in run()]
+            with _disable_current_modes():
+                mode = torch._subclasses.FakeTensorMode(
+                    shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True
+                )
+                with mode:
+                    outputs = run()
+        shapes = (tuple(n if type(n) is int else None for n in y.shape) for y in outputs)
+        return [(shape, numpy_dtype(y.dtype)) for shape, y in zip(shapes, outputs, strict=True)]
+
+    def with_gradient(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
+        return list(_WithGradient.apply(forward, backward, *arrays))
+
+    def with_fallback(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
+        outputs = forward(arrays)
+        wanted = torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
+        if not wanted or any(y.requires_grad for y in outputs):
+            return outputs
+        return self.with_gradient(lambda _: [y.detach() for y in outputs], backward, arrays)
+
+    def export(self, op: Any) -> Any:
+        from workbench.exports.torch.function import export
+
+        return export(op)
+
+    def traceable(self, target: Any, call: Callable[..., Any], digest: str) -> Callable[..., Any]:
+        _calls[key := f"{digest} {id(call)}"] = call
+        own_arrays, is_compiling = self.own_arrays, torch.compiler.is_dynamo_compiling
+        in_graph = _in_graph()
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return in_graph(key, args, kwargs, own_arrays(target))
+            return call(args, kwargs, own_arrays(target))
+
+        return run
+
+    def marked(self, function: Callable[..., Any], fingerprint: Any) -> Callable[..., Any]:
+        """A graph only names a custom op, so a cache on disk would serve its old backward."""
+        if not any(
+            isinstance(each, _CustomOp) for each, _ in fingerprint.snapshot.objects.values()
+        ):
+            return function
+        digest, in_graph = fingerprint.digest, _in_graph()
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():
+                in_graph(digest)
+            return function(*args, **kwargs)
+
+        return run
+
+    def announce_edit(self) -> None:
+        if "torch._dynamo" in sys.modules:
+            from workbench.exports.torch.function import allow_more_recompiles
+
+            allow_more_recompiles()
+
+
+def _call_by_key(key: str, *call: Any) -> Any:
+    return _calls[key](*call) if call else torch.empty(0)
+
+
+@functools.cache
+def _in_graph() -> Any:
+    """Dynamo does not look inside, and the compiler's next stage traces it."""
+    return torch.compiler.allow_in_graph(_call_by_key)
+
+
+@contextlib.contextmanager
+def _quiet_fakes() -> Iterator[None]:
+    """The fake mode logs each error that it raises."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = disabled
+
+
+def _parameter(argument: Any) -> inspect.Parameter:
+    kinds = inspect.Parameter
+    kind = kinds.KEYWORD_ONLY if argument.kwarg_only else kinds.POSITIONAL_OR_KEYWORD
+    default = argument.default_value if argument.has_default_value() else kinds.empty
+    return inspect.Parameter(unused(argument.name, ()), kind, default=default)
+
+
+class _Writable(torch.autograd.Function):  # type: ignore[misc]
+    """A copy with the same strides, which unlike a leaf may be written to."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Any) -> Any:
+        if 0 in x.stride() or x.is_contiguous():
+            return x.clone() if x.is_contiguous() else x.detach()
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, *_: Any) -> None:
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        return gradient
+
+
+class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(forward: Flat, backward: Backward, *tensors: Any) -> tuple[Any, ...]:
+        given = set(map(id, tensors))
+        return tuple(y.view_as(y) if id(y) in given else y for y in forward(tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
+        _, ctx.rule, *tensors = inputs
+        ctx.count = len(tensors)
+        ctx.save_for_backward(*tensors, *output * getattr(ctx.rule, "reads_outputs", True))
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> tuple[Any, ...]:
+        saved = ctx.saved_tensors
+        return None, None, *ctx.rule(saved[: ctx.count], saved[ctx.count :], upstream)
+
+
+HOST = _Torch()

@@ -1,0 +1,292 @@
+"""A *twin* is a NumPy op that stands for a hosted one, on calls with one layout.
+
+Checks, diffs and playgrounds run on twins, as do the kernels that the op's library cannot run.
+"""
+
+import contextlib
+import ctypes
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from workbench.code.digests import Opaque
+from workbench.errors import WorkbenchError
+from workbench.hosted import trees
+from workbench.hosted.hosts import Flat
+from workbench.hosted.layout import Layout
+from workbench.hosted.target import FIRST, Bound, Target
+from workbench.kernels.base import Kernel
+from workbench.kernels.launches import Declaration
+from workbench.runtime.definition import Definition
+from workbench.runtime.instance import Instance
+from workbench.schema import attributes
+from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.schema import Arity, Attribute, Input, Port, Ports, Schema, flat
+from workbench.schema.spec import Spec
+
+_P = inspect.Parameter
+
+
+@dataclass(eq=False)
+class Twin(Opaque):
+    """It changes as it is used, so edits are looked for in its target alone."""
+
+    target: Target
+    layout: Layout
+    #: The names of the op's kernels, each with the kernel itself if it is not Python.
+    kernels: Mapping[str, Kernel | None]
+    #: The attributes that a call of the twin may change.
+    attributes: tuple[str, ...]
+    mutated: frozenset[str]
+    #: The inputs that are a module's buffers or running statistics, and so get no gradient.
+    state: frozenset[str]
+    device: Any
+    #: "check" holds it to its declarations, "look" lets it write, and "call" is the user's own.
+    purpose: str
+    #: Whether an error of the library's is the op's way to decline a call.
+    lenient: bool = True
+    is_random: bool = False
+    #: The template of its last result.
+    result: Any = field(default=trees.Leaf)
+
+    @functools.cached_property
+    def _made(self) -> dict[object, Flat]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_made"}
+
+    def values(self, given: Mapping[str, Any]) -> list[Any]:
+        return [given.get(name, self.layout.templates[name]) for name in self.attributes]
+
+    def bound(self, values: Sequence[Any]) -> Bound:
+        return Bound(self.target, self.layout, dict(zip(self.attributes, values, strict=True)))
+
+    @contextlib.contextmanager
+    def running(self, arrays: Sequence[Array]) -> Iterator[Callable[[Array], Any]]:
+        """It yields a function that gives the library a copy of an array."""
+        host = self.target.host
+        scope: Any = (
+            contextlib.nullcontext(bool) if self.purpose == "call" else host.checking(arrays)
+        )
+        try:
+            with scope as drew:
+                yield lambda array: host.from_host(_copy(array), self.device)
+                self.is_random |= drew()
+        except host.refusals as error:
+            plain = all(array.flags.c_contiguous for array in arrays)
+            ours = isinstance(error, WorkbenchError | NotImplementedError)
+            if self.purpose == "check" and self.lenient and plain and not ours:
+                raise ValueError(f"{type(error).__name__}: {error}") from error
+            raise
+
+    def _function(self, key: object, values: Sequence[Any], make: Callable[[Bound], Flat]) -> Flat:
+        """`key` says what `make` makes."""
+        if self.purpose == "call" or (key := (key, repr(values))) not in self._made:
+            bound = self.bound(values)
+            if self.purpose == "call":
+                return self._noting(bound, make(bound))
+            self._made[key] = self._noting(bound, self.target.host.prepared(make(bound)))
+        return self._made[key]
+
+    def _noting(self, bound: Bound, function: Flat) -> Flat:
+        def run(arrays: Sequence[Any]) -> list[Any]:
+            outputs, self.result = function(arrays), bound.result
+            return outputs
+
+        return run
+
+    def run(
+        self,
+        key: object,
+        make: Callable[[Bound], Flat],
+        arrays: Sequence[Array],
+        values: Sequence[Any],
+    ) -> list[Array]:
+        host, function = self.target.host, self._function(key, values, make)
+        if host.name == "numpy":
+            return [np.asarray(y) for y in function(arrays)]
+        with self.running(arrays) as lend:
+            given = list(map(lend, arrays))
+            outputs = [np.array(host.to_host(y)) for y in function(given)]
+        for name, array, lent in zip(self.layout.inputs, arrays, given, strict=True):
+            if name in self.mutated or (self.purpose == "check" and not host.compiles):
+                after = host.to_host(lent)
+                if after.shape == array.shape and after.tobytes() != array.tobytes():
+                    array[...] = after  # It raises if the input is read-only.
+        return outputs
+
+    def run_kernel(self, name: str, arrays: Sequence[Array], values: Sequence[Any]) -> list[Array]:
+        return self.run(name, lambda bound: bound.forward(name), arrays, values)
+
+    def gradients(
+        self,
+        key: object,
+        make: Callable[[Bound], Flat],
+        arrays: Sequence[Array],
+        values: Sequence[Any],
+        upstream: Sequence[Any],
+    ) -> list[Array | None]:
+        host, count = self.target.host, len(arrays)
+        free = [i for i, name in enumerate(self.layout.inputs) if name not in self.state]
+
+        def transposed(bound: Bound) -> Flat:
+            function = make(bound)
+
+            def run(every: Sequence[Any]) -> list[Any]:
+                def of_free(xs: Sequence[Any]) -> list[Any]:
+                    rest = iter(xs)
+                    return function([next(rest) if i in free else every[i] for i in range(count)])
+
+                found = iter(host.vjp(of_free, [every[i] for i in free])[1](every[count:]))
+                return [next(found) if i in free else None for i in range(count)]
+
+            return run
+
+        with self.running([*arrays, *(g for g in upstream if g is not None)]) as lend:
+            given = [each if each is None else lend(each) for each in (*arrays, *upstream)]
+            found = self._function((key, "gradients"), values, transposed)(given)
+        return [
+            None if g is None or not is_inexact(x.dtype) else np.array(host.to_host(g))
+            for x, g in zip(arrays, found, strict=True)
+        ]
+
+
+def _copy(array: Array) -> Array:
+    """With the very same strides."""
+    if array.flags.c_contiguous or not array.size:
+        return array.copy()
+    low, high = np.lib.array_utils.byte_bounds(array)
+    memory = bytearray(ctypes.string_at(low, high - low))
+    return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+
+
+class _TwinInstance(Instance):
+    __slots__ = ("kernel",)
+
+    @property
+    def twin(self) -> Twin:
+        twin: Twin = self.program.definition.code
+        return twin
+
+    def dialect_infer(self, inputs: Ports[Spec], attributes: Sequence[Any], adapt: Any) -> Any:
+        twin, specs = self.twin, flat(inputs)
+        bound, host = twin.bound(attributes), twin.target.host
+        try:
+            if "infer" in twin.target.rules:
+                return bound.inferred(specs)
+            try:
+                return [
+                    Spec(*each) for each in host.specs(bound.forward(FIRST), specs, twin.device)
+                ]
+            except Exception as error:
+                if host.is_opaque(twin.target.code) and "fake impl" not in str(error):
+                    with twin.running([]):
+                        raise
+            # It looks at values, so only a run can tell, and other values may give other sizes.
+            outputs = twin.run_kernel(FIRST, [np.ones(s.shape, s.dtype) for s in specs], attributes)
+            bound.result = twin.result
+            exact = any(twin.kernels.values()) or twin.purpose == "call"
+            return [Spec(y.shape if exact else [None] * y.ndim, y.dtype) for y in outputs]
+        finally:
+            twin.result = bound.result
+
+    def backward(
+        self,
+        gradients: Ports[Any],
+        outputs: Ports[Array],
+        inputs: Ports[Array],
+        attributes: Sequence[Any],
+    ) -> Ports[Array | None]:
+        """That of the kernel which ran last, if the library can see into it."""
+        twin, kernel = self.twin, getattr(self, "kernel", FIRST)
+        own = twin.target.kernels.get(kernel, (None, ""))[1] == twin.target.host.name
+        name = kernel if own else FIRST
+        call = flat(inputs), attributes, flat(gradients)
+        return [[g] for g in twin.gradients(name, lambda bound: bound.differentiable(name), *call)]
+
+
+@dataclass
+class _Python(Kernel):
+    name: str
+
+    def bind(self, instance: Any) -> Callable[..., Any]:
+        twin = instance.twin
+
+        def run(*arrays: Array, **values: Any) -> list[Array]:
+            instance.kernel = self.name
+            outputs: list[Array] = twin.run_kernel(self.name, arrays, list(values.values()))
+            return outputs
+
+        return run
+
+
+class _Launching(Kernel):
+    """It is given the attributes that it names, or all if it has a place for each."""
+
+    launches = uses_addresses = True
+
+    def __init__(self, kernel: Any) -> None:
+        self.name, self._kernel = kernel.name, kernel
+
+    def declare(
+        self, instance: Any, inputs: Ports[Spec], outputs: Ports[Spec], attributes: Sequence[Any]
+    ) -> Declaration:
+        schema, (results,), names = instance.schema, outputs, self._kernel.parameter_names()
+        pairs = list(zip(schema.attributes, attributes, strict=True))
+        if len(names) != len(inputs) + len(results) + len(pairs) or any(
+            a.name in names for a, _ in pairs
+        ):
+            pairs = [(a, value) for name in names for a, value in pairs if a.name == name]
+        labels = [f"out{index}" for index in range(len(results))] if results[1:] else ["out"]
+        narrowed = replace(
+            schema,
+            parameters=(*schema.inputs, *(a for a, _ in pairs)),
+            outputs=tuple(Port(label, Arity.ONE, False) for label in labels[: len(results)]),
+        )
+        instance.kernel, values = self.name, [value for _, value in pairs]
+        declaration: Declaration = self._kernel.declare(
+            SimpleNamespace(schema=narrowed), inputs, [[each] for each in results], values
+        )
+        return declaration
+
+
+def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
+    twin: Twin = parts["twin"]
+    layout, host = twin.layout, twin.target.host
+    parameters: list[Any] = [
+        Input(
+            name=each,
+            passing=_P.POSITIONAL_ONLY,
+            default=_P.empty,
+            arity=Arity.ONE,
+            mutated=each in twin.mutated,
+        )
+        for each in layout.inputs
+    ]
+    for each in twin.attributes:
+        declared = twin.target.signature.parameters.get(each)
+        kind = attributes.attribute_type(declared.annotation) if declared else None
+        kind = attributes.ANY._replace(choices=kind.choices if kind else ())
+        parameters.append(Attribute(each, _P.KEYWORD_ONLY, layout.templates[each], kind))
+    signature = inspect.Signature([_P(p.name, p.passing, default=p.default) for p in parameters])
+    schema = Schema(name, signature, tuple(parameters), twin.target.schema.outputs, None)
+    kernels = [_Launching(each) if each else _Python(key) for key, each in twin.kernels.items()]
+    provides = ["backward", "infer"] if host.differentiates else []
+    if twin.purpose == "look" and not any(twin.kernels.values()):
+        provides = provides[:1]
+    return Definition(
+        twin,
+        schema,
+        (None, ()),
+        kernels,
+        provides,
+        instance=_TwinInstance,
+        parts={"twin": twin, "target": twin.target},
+        assemble=assemble,
+    )

@@ -1,0 +1,94 @@
+"""Faulty Triton kernels are caught by the right check, and correct ones raise no alarm."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import workbench as wb
+
+from . import kernels
+
+torch.manual_seed(0)
+X, W, LABELS = torch.randn(4, 16), torch.randn(16), torch.tensor([3, -100, 0, 9])
+
+
+def call(name, fault):
+    def loss(x, labels, reduction="sum"):
+        return kernels.Loss.apply(x, labels, reduction, fault)
+
+    return {
+        "softmax": (lambda x: kernels.softmax(x, fault), (X,), lambda x: x.softmax(-1)),
+        "total": (lambda x: kernels.total(x, fault), (W,), lambda x: x.sum()),
+        "locked": (kernels.locked_total, (W,), lambda x: x.sum()),
+        "scale": (
+            lambda x, w: kernels.Scale.apply(x, w, fault),
+            (X.bfloat16(), W.bfloat16()),
+            lambda x, w: x * w,
+        ),
+        "loss": (
+            loss,
+            (X, LABELS),
+            lambda x, labels, reduction: F.cross_entropy(x, labels, reduction=reduction),
+        ),
+        "matmul": (lambda a, b: kernels.matmul(a, b, fault), (X, X.T.contiguous()), torch.matmul),
+    }[name]
+
+
+@pytest.mark.parametrize("name", ["softmax", "total", "locked", "scale", "loss", "matmul"])
+def test_a_correct_op_passes(name):
+    target, args, reference = call(name, "")
+    report = wb.check(target, args, reference=reference)
+    report.raise_if_failed()
+    assert {report[each].status for each in ("memory", "races", "reference")} == {"passed"}
+    assert ("TF32" in report["precision"].message) == (name == "matmul")
+    assert ("2**31" in report["memory"].message) == (name not in ("softmax", "loss"))
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "found_by", "words"),
+    [
+        (
+            "softmax",
+            "no mask",
+            "memory",
+            r"_softmax, program \d+, loads outside 'x_ptr'.*kernels.py:\d+:\n +x = tl.load",
+        ),
+        ("softmax", "off by one", "memory", "loads outside 'x_ptr'"),
+        (
+            "softmax",
+            "no other",
+            "memory",
+            "masked-out lanes. Triton kernel _softmax, program 0, loads from 'x_ptr'",
+        ),
+        ("softmax", "strided", "memory", "between the elements of 'x_ptr'"),
+        ("softmax", "one block", "memory", "elements of 'y_ptr' unwritten.*by program 0"),
+        ("softmax", "short grid", "memory", "unwritten, the first at .64, 0"),
+        ("softmax", "unstable", "reference", "nan"),
+        ("softmax", "zeros in the maximum", "reference", "nan"),
+        ("softmax", "late cast", "reference", "float16"),
+        ("total", "race", "races", "program 1, reads 'out' at offset 0, which program 0 writes"),
+        ("total", "not zeroed", "memory", "never written"),
+        ("total", "no reset", "memory", "reset_to_zero=.'out'"),
+        ("total", "one configuration", "reference", "autotune configuration BLOCK=512"),
+        ("scale", "half sum", "precision", "gradient of 'w'"),
+        ("scale", "backward overrun", "memory", "_scale_backward"),
+        ("scale", "strided gradient", "gradient", "upstream gradient is"),
+        ("loss", "first labels", "reference", r"\(33, "),
+        ("loss", "even upstream", "gradient", "reduction='none'"),
+        ("loss", "confident", "gradient", "gradient of 'x'"),
+        ("matmul", "last column", "reference", "output"),
+        ("matmul", "reshaped", "shape", "Loop-carried variable total"),
+    ],
+)
+def test_a_fault_is_caught(bench, check_only, name, fault, found_by, words):
+    target, args, reference = call(name, fault)
+    result = check_only(wb.from_torch(target, name=name), found_by, args, reference=reference)
+    assert re.search(f"(?si)^{found_by} failed: .*{words}", repr(result)), result
+
+
+def test_offsets_in_32_bits_are_a_remark_with_the_line_and_the_size(bench, check_only):
+    result = check_only(wb.from_torch(call("softmax", "narrow")[0], name="f"), "memory", (X,))
+    assert result.status == "passed" and "134,217,728 rows of 16" in result.message
+    assert "row * stride" in result.message

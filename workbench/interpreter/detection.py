@@ -1,0 +1,83 @@
+"""Telling whether some code can launch a Triton kernel, without running it."""
+
+import functools
+import sys
+import weakref
+from types import FunctionType, ModuleType
+from typing import Any
+
+from workbench.code import wrappers
+from workbench.code.bytecode import usage_of
+from workbench.code.snapshot import Snapshot, contents
+
+_NEVER = {"numpy", "torch", "jax", "jaxlib", "numba", "scipy", "workbench"}
+_MOST_VISITED = 3000
+_known: "weakref.WeakKeyDictionary[Snapshot, dict[int, tuple[Any, bool]]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def uses_triton(code: Any, known: Snapshot) -> bool:
+    """`known` has read the data that the code reaches, or some of it."""
+    if "torch" not in sys.modules:
+        return False
+    answers = _known.setdefault(known, {})
+    if id(code) not in answers:
+        snapshot = Snapshot(known)
+        snapshot.add("", code)
+        usages = (usage_of(state.code) for state in snapshot.functions.values())
+        imports = any(name.startswith("triton") for each in usages for name, _, _ in each.imports)
+        answers[id(code)] = code, imports or ("triton" in sys.modules and _reaches(snapshot))
+    return answers[id(code)][1]
+
+
+def _reaches(snapshot: Snapshot) -> bool:
+    """The snapshot stops at installed code, so this goes on through that."""
+    queue = [*snapshot.installed, *(state.function for state in snapshot.functions.values())]
+    seen = set(map(id, queue))
+    for value in queue:
+        home = str(getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
+        if home == "triton" or str(type(value).__module__).startswith("triton.runtime"):
+            return True
+        if home not in _NEVER and home not in sys.stdlib_module_names:
+            new = [each for each in _used_by(value) if id(each) not in seen]
+            seen.update(map(id, new))
+            if len(queue) < _MOST_VISITED:
+                queue += new
+    return False
+
+
+def values_read(function: FunctionType) -> list[Any]:
+    """Those of its closure and its globals, followed through modules."""
+    found = list(map(contents, function.__closure__ or ()))
+    for read in (each for each in usage_of(function.__code__).paths if each.is_global):
+        value = function.__globals__.get(read.name)
+        for step in read.steps:
+            value = vars(value).get(str(step)) if isinstance(value, ModuleType) else value
+        found.append(value)
+    return found
+
+
+def _used_by(value: Any) -> list[Any]:
+    if isinstance(value, type):
+        members = [*vars(value).values(), *value.__bases__]
+        return [getattr(each, "__func__", each) for each in members if _is_code(each)]
+    if not isinstance(value, FunctionType):
+        inner = [getattr(value, "__wrapped__", None), *wrappers.parts_of(value).values()]
+        return list(filter(_is_code, inner))
+    usage, found = usage_of(value.__code__), values_read(value)
+    for name, taken, _ in usage.imports:
+        found += [getattr(sys.modules.get(name), "__dict__", {}).get(each) for each in taken]
+    return list(filter(_is_code, found))
+
+
+def _is_code(value: Any) -> bool:
+    from_triton = str(type(value).__module__).startswith("triton.runtime")
+    return from_triton or callable(value) or isinstance(value, classmethod)
+
+
+def interpreted(function: Any) -> Any:
+    """The function, with the Triton kernels that it launches on CPU tensors interpreted."""
+    from workbench.interpreter import scope
+
+    return functools.partial(scope.call, function)

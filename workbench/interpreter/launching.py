@@ -1,0 +1,107 @@
+"""One launch of a Triton kernel on CPU tensors."""
+
+import math
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench.errors import UnsupportedError
+from workbench.interpreter import frontend, inspection
+from workbench.interpreter.inspection import Inspection
+from workbench.interpreter.ir import Type
+from workbench.interpreter.machine import Descriptor
+from workbench.interpreter.memory import Buffer, Memory, Pointer
+
+_MOST_ON_AN_AXIS = (2**31 - 1, 65535, 65535)
+#: While an autotuner with a choice launches a kernel, that autotuner.
+_tuner: ContextVar[Any] = ContextVar("tuner", default=None)
+
+
+def tune(tuner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """It runs the first configuration, or the one that a check asks for."""
+    choices, watch = frontend.configurations(tuner, args, kwargs), inspection.current.get()
+    if watch and len(choices) > len(watch.configurations):
+        words = ({**each.kwargs, "num_warps": each.num_warps}.items() for each in choices)
+        watch.configurations = [", ".join(f"{k}={v}" for k, v in each) for each in words]
+    token = _tuner.set(tuner if len(choices) > 1 else None)
+    try:
+        chosen = choices[(watch.configuration if watch else 0) % len(choices)]
+        return frontend.launch_with(tuner, chosen, args, kwargs)
+    finally:
+        _tuner.reset(token)
+
+
+def launch(kernel: Any, args: Any, kwargs: dict[str, Any], addressed: Sequence[Any]) -> Any:
+    """`addressed` are the tensors whose addresses the caller has taken."""
+    grid, warmup = kwargs.pop("grid"), kwargs.pop("warmup")
+    if warmup:
+        return frontend.compiled_stand_in()
+    source, named, passed = frontend.bind(kernel, args, kwargs)
+    grid = tuple(map(int, grid(named) if callable(grid) else grid))
+    arguments = [each for name, kind, value in passed for each in _lowered(name, kind, value)]
+    pointers = (each.base if isinstance(each, Descriptor) else each for each in arguments)
+    buffers = [each.buffer for each in pointers if isinstance(each, Pointer) and each.buffer]
+    code, watch = frontend.code_of(source), inspection.current.get()
+    if any(size > most or size < 0 for size, most in zip(grid, _MOST_ON_AN_AXIS, strict=False)):
+        raise UnsupportedError(
+            f"Triton kernel {kernel.__name__} has the grid {grid}. A GPU takes at most "
+            f"{_MOST_ON_AN_AXIS}."
+        )
+    memory = Memory(kernel.__name__, buffers, addressed, watch)
+    code.machine.run(memory, grid, arguments)
+    if watch:
+        watch.programs += math.prod(grid)
+        watch.accesses += memory.accesses
+        memory.note_unwritten()
+        _note_hazards(watch, memory, code, arguments)
+        if watch.compiles:
+            _compile(watch, memory.kernel, source)
+    return frontend.compiled_stand_in()
+
+
+def _lowered(name: str, kind: str, value: Any) -> list[Any]:
+    if frontend.is_descriptor(value):
+        (base,) = _lowered(name, "*", value.base)
+        sizes = [*map(np.int32, value.shape), *map(np.int64, value.strides)]
+        padding = np.nan if value.padding == "nan" else 0
+        return [Descriptor(base, value.shape, value.strides, padding), *sizes]
+    if kind.startswith("*"):
+        tensor = value if isinstance(value, torch.Tensor) else value.base  # From `reinterpret`.
+        return [Pointer(np.int64(tensor.data_ptr()), Buffer(name, tensor))]
+    dtype = Type.of(kind.replace("fp", "f").replace("u", "i")).dtype
+    return [np.array(value).astype(dtype)[()]]
+
+
+def _note_hazards(watch: Inspection, memory: Memory, code: frontend.Code, arguments: Any) -> None:
+    watch.block_sizes |= code.hazards.block_sizes
+    if "memory" not in watch.remarks and (words := code.hazards.wrapping(memory.kernel, arguments)):
+        watch.remarks["memory"] = words
+    if dot := code.hazards.tf32:
+        watch.remarks["precision"] = (
+            f"Triton kernel {memory.kernel} is exact here, but a GPU rounds the float32 inputs of "
+            'tl.dot to TF32, which has 10 bits. For full precision pass input_precision="ieee", at '
+            f"{dot.line}"
+        )
+    if (tuner := _tuner.get()) and (restored := frontend.restored(tuner)) is not None:
+        for buffer, words in memory.accumulated.items():
+            if buffer.name not in restored:
+                watch.faults["memory"] = (
+                    f"{words}\nOn a GPU the autotuner runs it many times, and the sums pile up. "
+                    f"Give it reset_to_zero=[{buffer.name!r}]."
+                )
+
+
+def _compile(watch: Inspection, kernel: str, source: frontend.Source) -> None:
+    try:
+        needed = frontend.shared_memory_on_a_gpu(source)
+    except Exception as error:
+        watch.faults["shape"] = f"Triton kernel {kernel} does not compile for a GPU: {error}"
+        return
+    if needed > frontend.SHARED_MEMORY and not _tuner.get():  # An autotuner passes over such a one.
+        watch.faults["shape"] = (
+            f"Triton kernel {kernel} needs {needed:,} bytes of shared memory, and an H100 has "
+            f"{frontend.SHARED_MEMORY:,}. Use smaller blocks or fewer stages"
+        )

@@ -67,8 +67,10 @@ def define_plain(factor):
 
 op = define(0)
 model = torch.compile(lambda x: op(x), fullgraph=True)
-for edit, factor in [(define, 3), (define, 4), (define_plain, 3), (define_plain, 4), (define_plain, 3)]:
-    edit(factor)
+for edit, factor in [(define, 3), (define, 4), (define_plain, 3), (define_plain, 4), (None, 3)]:
+    if edit is None:  # Only the disk has the graph then.
+        torch._dynamo.reset()
+    (edit or define_plain)(factor)
     x = torch.ones(2, requires_grad=True)
     model(x).sum().backward()
     print(x.grad[0].item(), end=" ")

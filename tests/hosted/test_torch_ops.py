@@ -246,7 +246,7 @@ def test_revisions_diffs_timings_cards_and_pickles():
     assert gradient(pickle.loads(pickle.dumps(op)), x).tolist() == [2, 4, 6]
     assert gradient(op.holder(), x).tolist() == [2, 4, 6]
     rows = wb.timeit(op)
-    assert [row.backend for row in rows[:2]] == ["python", "python + backward"]
+    assert [row.revision for row in rows] == [2, 1] and rows[0].backward > rows[0].seconds
     assert all(row.seconds > 0 for row in rows) and "±" in repr(rows)
     assert bytes(wb.playground(op)._panel._plot.value).startswith(b"\x89PNG")
 
@@ -323,3 +323,52 @@ def test_numpy_and_numba_functions_are_checked_as_they_are():
         assert wb.check(target, (x, 2), reference=lambda x, power: x * x).failed == ["reference"]
         assert wb.timeit(target, (x, 2))[0].seconds > 0
     assert not wb.registry
+
+
+def test_a_reference_speaks_only_for_the_attributes_that_it_takes():
+    def scaled(x, k=2.0):
+        return k * x
+
+    report = wb.check(scaled, (torch.randn(3),), reference=lambda x: 2 * x)
+    assert report.ok and "no parameter 'k'" in report["reference"].message
+
+
+def test_an_op_that_asserts_on_its_values_is_checked_and_takes_a_numpy_kernel(bench):
+    def entropy(p):
+        assert ((p.sum(-1) - 1).abs() < 0.01).all()
+        return -(p * p.log()).sum(-1)
+
+    p, op = torch.randn(3, 4).softmax(-1), wb.from_torch(entropy)
+    assert wb.check(op, (p,))["shape"].status == "passed"
+    op.kernel("numpy", arrays="numpy")(lambda p: -(p * np.log(p)).sum(-1))
+    torch.testing.assert_close(op(p), entropy(p))
+
+
+class _Roll(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.roll(1, -1))
+    backward = staticmethod(lambda ctx, grad: grad.roll(-1, 1))
+
+
+@pytest.mark.parametrize(
+    ("target", "reference"),
+    [
+        (_Roll, lambda x: x.roll(1, -1)),
+        (lambda x: x.square().sum(-1).sqrt(), lambda x: torch.linalg.vector_norm(x, dim=-1)),
+    ],
+)
+def test_a_gradient_that_is_wrong_at_another_rank_or_nan_at_zero(
+    bench, check_only, target, reference
+):
+    op = wb.from_torch(target, name="f")
+    assert check_only(op, "gradient", (torch.randn(3, 4),), reference=reference).status == "failed"
+
+
+def test_a_kernel_of_another_shape_is_compared_with_the_first(bench, check_only):
+    op = wb.from_torch(lambda x: x * 2, name="f")
+    op.kernel("mine")(lambda x: (x * 2).flatten())
+    message = check_only(op, "shape", (torch.ones(2, 3),)).message
+    assert (
+        message.startswith("The first kernel gives")
+        and "'out'," in message
+        and "rule" not in message
+    )

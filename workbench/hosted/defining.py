@@ -1,10 +1,12 @@
 """`wb.from_torch` and `wb.from_jax`, and ops for the targets that `wb.check` is given."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+from workbench import libraries
 from workbench.errors import CallError, DefinitionError
 from workbench.hosted import hosts, trees
 from workbench.hosted.hosting import assemble
@@ -28,8 +30,8 @@ def from_torch(target: Any = None, *, name: str | None = None, mutates: Sequence
     mutates : tuple of str
         The arguments that it writes to, for `wb.check`.
     """
-    define = functools.partial(_define, "torch", name=name, mutates=mutates)
-    return define if target is None else define(target)
+    decorate = functools.partial(define, "torch", name=name, mutates=mutates)
+    return decorate if target is None else decorate(target)
 
 
 def from_jax(target: Any = None, *, name: str | None = None) -> Any:
@@ -43,12 +45,18 @@ def from_jax(target: Any = None, *, name: str | None = None) -> Any:
     name : str, optional
         By default, the target's.
     """
-    define = functools.partial(_define, "jax", name=name)
-    return define if target is None else define(target)
+    decorate = functools.partial(define, "jax", name=name)
+    return decorate if target is None else decorate(target)
 
 
-def _define(
-    library: str, target: Any, name: Any = None, mutates: Any = (), bench: Workbench | None = None
+def define(
+    library: str,
+    target: Any,
+    name: Any = None,
+    mutates: Any = (),
+    bench: Workbench | None = None,
+    *,
+    is_method: bool = False,
 ) -> Op:
     who, host = f"wb.from_{library}", hosts.named(library)
     target = host.unwrap(target.__wrapped__ if isinstance(target, Op) else target)
@@ -63,6 +71,7 @@ def _define(
     if not isinstance(name, str) or name == "<lambda>" or not (name.strip() and name.isprintable()):
         raise DefinitionError(f"An op cannot be named {name!r}. Give one as {who}(name=...).")
     parts = {"library": library, "target": target, "mutates": read_names(name, "mutates", mutates)}
+    parts |= {"method": True} if is_method else {}
     bench, definition = bench or current(), assemble(name, parts)
     op = bench.registry._handle(bench._catalog.define(definition))
     definition.hosting.adopt(op)
@@ -78,25 +87,28 @@ def as_op(who: str, target: Any, args: Any, attrs: Any) -> Op:
     given = dict(enumerate(args if isinstance(args, list | tuple) else [args]))
     first: dict[str | None, Any] = {}
     for key, value in (given | (dict(attrs) if isinstance(attrs, dict) else {})).items():
-        for array in trees.split(value, hosts.library_of, "")[1].values():
-            first.setdefault(hosts.library_of(array), key)
+        for array in trees.split(value, libraries.name_of, "")[1].values():
+            first.setdefault(libraries.name_of(array), key)
     if {"torch", "jax"} <= first.keys():
         raise CallError(
             f"{who} got a PyTorch tensor as argument {first['torch']!r}, and a JAX array as "
             f"argument {first['jax']!r}. Give it the arrays of one library."
         )
     frameworks = [name for name in first if name != "numpy"]
-    library = str(frameworks[0]) if frameworks else _library_of_code(target, has_arrays=bool(first))
+    library = str(frameworks[0]) if frameworks else library_of_code(target, has_arrays=bool(first))
     name = hosts.named(library).name_of(hosts.named(library).unwrap(target))
-    return _define(library, target, name.strip("<>"), bench=Workbench())
+    return define(library, target, name.strip("<>"), bench=Workbench())
 
 
-def _library_of_code(target: Any, *, has_arrays: bool) -> str:
+def library_of_code(target: Any, *, has_arrays: bool) -> str:
     """For a target that is given NumPy arrays, or none."""
     kinds = [*getattr(target, "__mro__", ()), *type(target).__mro__]
     homes = [getattr(each, "__module__", None) for each in (target, *kinds)]
     if not has_arrays and (code := getattr(target, "__code__", None)):
-        homes += [getattr(target.__globals__.get(name), "__name__", "") for name in code.co_names]
+        scope = getattr(inspect.unwrap(target), "__globals__", {})
+        named = [getattr(scope.get(name), "__name__", "") for name in code.co_names]
+        modules = [each.__name__ for each in scope.values() if inspect.ismodule(each)]
+        homes += named if {"numpy", "torch", "jax", "jax.numpy"} & {*named} else named + modules
     packages = {str(home).partition(".")[0].removesuffix("lib") for home in homes}
     return next(
         (name for name in ("torch", "jax") if name in packages and name in sys.modules), "numpy"

@@ -1,20 +1,20 @@
 """A hosted op's definition, and all that the rest of the workbench asks about one."""
 
 import functools
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from workbench.code.digests import digest
+from workbench import libraries
 from workbench.errors import CallError, DefinitionError, suggest
-from workbench.hosted import hosts, layout as layouts, trees, twins
+from workbench.hosted import entries, hosts, layout as layouts, trees, twins
 from workbench.hosted.layout import Layout
 from workbench.hosted.op import HostedOp
-from workbench.hosted.target import Bound, Target
+from workbench.hosted.target import FIRST, Bound, Target
 from workbench.hosted.twins import Twin
-from workbench.live.op import OnBackend, Op
+from workbench.interpreter.detection import uses_triton
+from workbench.live.op import Op
 from workbench.live.workbench import Workbench
 from workbench.runtime.definition import Definition
 from workbench.runtime.examples import Example, KeptExample
@@ -23,10 +23,6 @@ from workbench.runtime.instance import Instance
 from workbench.runtime.lineage import Step
 from workbench.runtime.program import Program
 
-# Another value for one of these would be another op.
-_FIXED = {"inplace", "out", "device", "generator", "interpret"}
-_MOST_TWINS = 64
-
 
 def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
     """Stored pickles name this function, so it cannot move."""
@@ -34,7 +30,7 @@ def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
     return Definition(
         parts["target"],
         hosting.target.schema,
-        provides=("infer", "backward") * hosting.host.differentiates,
+        provides=("infer", "backward")[: 1 + hosting.host.differentiates],
         instance=HostedInstance,
         parts=parts,
         assemble=assemble,
@@ -47,7 +43,8 @@ class HostedInstance(Instance):
 
     def bind(self, backend: int) -> Any:
         functions, program = self.functions, self.program
-        functions[backend] = program.definition.hosting.entry(program, program.backends[backend])
+        entry = program.definition.hosting.entry(program, program.backends[backend])
+        functions[backend] = program.listener.around(program, entry) if program.listener else entry
         return functions[backend]
 
 
@@ -55,7 +52,9 @@ class Hosting:
     def __init__(self, name: str, parts: Mapping[str, Any]) -> None:
         self.host = host = hosts.named(parts["library"])
         code, mutates = parts["target"], parts["mutates"]
-        self.target = Target(name, host, code, mutates, signature=host.signature(code))
+        signature, is_method = host.signature(code), parts.get("method", False)
+        signature = signature.replace(parameters=list(signature.parameters.values())[is_method:])
+        self.target = Target(name, host, code, mutates, signature=signature, is_method=is_method)
         known = [*self.target.signature.parameters, *host.own_arrays(code)]
         for each in mutates if self.target.signature != hosts.ANY_SIGNATURE else ():
             if each not in known:
@@ -69,6 +68,9 @@ class Hosting:
     def target_of(self, program: Program) -> Target:
         definition, runnable = program.definition, program.runnable
         added = {name: each.value for name, each in definition.added.items()}
+        written = {FIRST: definition.code, **{k: r.value.code for k, r in definition.rules.items()}}
+        written |= {name: kernel.code for name, kernel in added.items() if not kernel.launches}
+        snapshot = program.fingerprint.snapshot
         return Target(
             program.name,
             self.host,
@@ -77,57 +79,24 @@ class Hosting:
             {name: (runnable(k.code), k.arrays) for name, k in added.items() if not k.launches},
             {kind: runnable(rule.value.code) for kind, rule in definition.rules.items()},
             self.target.signature,
+            frozenset(name for name, code in written.items() if uses_triton(code, snapshot)),
+            self.target.is_method,
         )
 
     # Calling
 
     def entry(self, program: Program, kernel: str) -> Callable[..., Any]:
         """The function that a call of that kernel is."""
-        host, target, self.was_called = self.host, self.target_of(program), True
-        if kernel not in program.definition.added and "backward" not in target.rules:
-            return host.marked(host.callable(target.code), program.fingerprint)
-        own = (
-            target.kernels.get(kernel, (None, ""))[1] == host.name
-            or kernel not in program.definition.added
-        )
-        exported: dict[str, tuple[Twin, Any]] = {}
-        owner = weakref.proxy(program)
-
-        def call(args: tuple[Any, ...], kwargs: dict[str, Any], arrays: dict[str, Any]) -> Any:
-            layout, inputs = layouts.read(target, args, kwargs, arrays)
-            if "backward" in target.rules:
-                owner.warn_if_rule_is_older("backward")
-            if own:
-                bound = Bound(target, layout)
-                outputs = bound.differentiable(kernel)(inputs)
-                return trees.join(bound.result, iter(outputs))
-            values = {name: layout.templates[name] for name in self._attributes(layout, every=True)}
-            key = digest(
-                (
-                    layout.inputs,
-                    [(k, v) for k, v in layout.templates.items() if k not in values],
-                    list(values),
-                )
-            ).text
-            if key not in exported:
-                if len(exported) >= _MOST_TWINS:
-                    exported.clear()
-                twin = self._twin(owner, layout, inputs, "call")
-                exported[key] = twin, host.export(OnBackend(_register([(twin, owner)]), kernel))
-            twin, function = exported[key]
-            outputs = function(*inputs, **values)
-            return trees.join(twin.result, iter(outputs))
-
-        return host.traceable(target.code, call, program.fingerprint.digest)
+        self.was_called = True
+        return entries.make(self, program, kernel)
 
     def vjp(
         self, program: Program, kernel: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        own = self.host.own_arrays(program.definition.code)
-        target = self.target_of(program)
-        layout, inputs = layouts.read(target, args, kwargs, own)
-        bound = Bound(target, layout)
-        outputs, pullback = self.host.vjp(bound.as_written(self.entry(program, kernel)), inputs)
+        target, layout, inputs = layouts.of_call(self.target_of(program), args, kwargs)
+        bound, own = Bound(target, layout), layout.own
+        entry = target.on_module(self.entry(program, kernel))
+        outputs, pullback = self.host.vjp(bound.as_written(entry), inputs)
 
         def gradients(grad: Any) -> Any:
             try:
@@ -145,12 +114,13 @@ class Hosting:
     # Examples and twins
 
     def example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
-        layout, inputs = layouts.read(self.target, args, kwargs, {})
+        target, args, kwargs = self.target.called(args, kwargs)
+        layout, inputs = layouts.read(target, args, kwargs, {})
         given = layout.fill(inputs, {})[0]
         for name, value in given.items():
-            for array in trees.split(value, hosts.library_of, name)[1].values():
+            for array in trees.split(value, libraries.name_of, name)[1].values():
                 problem = self.host.misfit(array) if self.host.is_input(array) else ""
-                theirs = hosts.library_of(array)
+                theirs = libraries.name_of(array)
                 if not self.host.is_input(array) and theirs != self.host.name and array.shape:
                     problem = f"it is a {theirs} array, and the op is written in {self.host.title}"
                 if problem:
@@ -158,20 +128,13 @@ class Hosting:
                         f"[{self.target.name}] argument {name!r} cannot be used: {problem}. "
                         "Convert it."
                     )
+        kwargs |= {"self": self.host.copy(target.code.__self__)} if target.is_bound else {}
         return Example(args, kwargs, functools.partial(_copied, self.host))
 
-    def _attributes(self, layout: Layout, *, every: bool) -> tuple[str, ...]:
-        plain = (
-            name
-            for name, value in layout.templates.items()
-            if name not in layout.holding and _is_plain(value)
-        )
-        return tuple(
-            name for name in plain if name not in _FIXED and (every or name not in layout.defaulted)
-        )
-
-    def _twin(self, program: Program, layout: Layout, inputs: Sequence[Any], purpose: str) -> Twin:
-        target, host = self.target_of(program), self.host
+    def make_twin(
+        self, program: Program, target: Target, layout: Layout, inputs: Sequence[Any], purpose: str
+    ) -> Twin:
+        host = self.host
         declared, _ = host.may_write(target.code, layout.templates)
         roots = [trees.unused(name, ()) for name in (*declared, *target.mutates)]
         nested = tuple(
@@ -181,29 +144,29 @@ class Hosting:
             name for name in layout.inputs if name in roots or name.startswith(nested)
         )
         # A library's own function has options that are meant to give unusual results.
-        every = purpose != "check" or any(
-            state.users for state in program.fingerprint.snapshot.functions.values()
-        )
+        snapshot = program.fingerprint.snapshot
+        every = purpose != "check" or any(state.users for state in snapshot.functions.values())
         return Twin(
             target,
             layout,
             {name: k if k.launches else None for name, k in program.definition.kernels.items()},
-            self._attributes(layout, every=every),
+            layout.attributes(every=every),
             mutated,
             frozenset(trees.unused(n, ()) for n in host.state(target.code, layout.templates)),
             next(map(host.device, inputs), None),
             purpose,
+            fills=any(name.startswith(("empty", "new_empty")) for name in snapshot.names()),
         )
 
     def twin(self, program: Program, example: Example, purpose: str) -> tuple[Twin, Example]:
         """A twin of the revision for an example's layout, and the example as a call of the twin."""
-        own = self.host.own_arrays(program.definition.code)
-        layout, inputs = layouts.read(self.target, *example.arguments(), own)
-        twin = self._twin(program, layout, inputs, purpose)
+        call = layouts.of_call(self.target_of(program), *example.arguments(), example.own)
+        twin, (_, layout, inputs) = self.make_twin(program, *call, purpose), call
+        twin.autocast = example.autocast
         given = {
             name: layout.templates[name] for name in twin.attributes if name not in layout.defaulted
         }
-        return twin, Example(tuple(map(self.host.to_host, inputs)), given)
+        return twin, Example(tuple(map(self.host.to_host, inputs)), given).like(example)
 
     def twin_op(self, programs: Sequence[Program], example: Example) -> Op:
         """An op with a twin of each of those revisions, and the example, to look at."""
@@ -212,7 +175,7 @@ class Hosting:
             for program in programs
         ]
         op = _register([(twin, program) for (twin, _), program in made])
-        op._lineage.examples = [KeptExample(made[-1][0][1], None, own=False)]
+        op._lineage.given = [KeptExample(made[-1][0][1], None, own=False)]
         return op
 
     def register(self, twin: Twin, program: Program) -> Op:
@@ -235,17 +198,11 @@ def _register(revisions: Sequence[tuple[Twin, Program]]) -> Op:
     op = bench.registry._handle(bench._catalog.lineage(revisions[0][1].name))
     for twin, original in revisions:
         program = Program(Fingerprint.of(twins.assemble(op.name, {"twin": twin})), original.number)
-        program.trial = original.trial
+        program.trial, program.parent = original.trial, original.parent
         bench._catalog.swap([Step(op._lineage, program, None)])
         program.chosen = original.chosen
         program.native.choose(original.chosen)
     return op
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return value is None or isinstance(value, int | float | str)
 
 
 def _copied(host: hosts.Host, value: Any) -> Any:

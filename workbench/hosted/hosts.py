@@ -4,14 +4,14 @@ import contextlib
 import functools
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench import libraries
-from workbench.errors import require
+from workbench.errors import UnsupportedError, require
+from workbench.schema.arrays import strided_copy
 from workbench.schema.dtypes import Array
 
 #: From a list of arrays to a list of arrays.
@@ -50,7 +50,7 @@ class Host:
 
     def copy(self, array: Any) -> Any:
         """With its strides, and no history."""
-        return array.copy(order="K")
+        return strided_copy(array)
 
     def device(self, array: Any) -> Any:
         return None
@@ -83,6 +83,12 @@ class Host:
     def callable(self, target: Any) -> Any:
         return target
 
+    def is_module(self, value: Any) -> bool:
+        return False
+
+    def settings(self, target: Any) -> Any:
+        """All about a module but its arrays, as plain data."""
+
     def own_arrays(self, target: Any) -> dict[str, Any]:
         """A module's parameters and buffers."""
         return {}
@@ -110,7 +116,7 @@ class Host:
     # Running
 
     @contextlib.contextmanager
-    def checking(self, arrays: Sequence[Array]) -> Iterator[Callable[[], bool]]:
+    def checking(self, arrays: Sequence[Array], **_: bool) -> Iterator[Callable[[], bool]]:
         """Make a call repeatable. It yields a function that says if random numbers were drawn."""
         yield lambda: False
 
@@ -119,7 +125,7 @@ class Host:
         return function
 
     def vjp(self, function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Flat]:
-        raise NotImplementedError
+        raise UnsupportedError("A captured NumPy function has no gradient. Define it with wb.op.")
 
     def backward_pass(
         self, function: Flat, arrays: Sequence[Any], outputs: Sequence[Any]
@@ -129,22 +135,27 @@ class Host:
 
     def specs(self, function: Flat, specs: Sequence[Any], device: Any) -> list[tuple[Any, Any]]:
         """The outputs' shapes and dtypes, with nothing computed."""
-        raise NotImplementedError
+        raise NotImplementedError("NumPy has no fake implementations")
 
     def with_gradient(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
-        raise NotImplementedError
+        return forward(arrays)
 
     def with_fallback(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
         """`backward` is used only if the library cannot differentiate `forward`."""
-        raise NotImplementedError
+        return forward(arrays)
 
     def export(self, op: Any) -> Any:
         """A NumPy op as a function of this library."""
-        raise NotImplementedError
+        return op
 
-    def traceable(self, target: Any, call: Callable[..., Any], digest: str) -> Callable[..., Any]:
-        """`call(args, kwargs, own arrays)`, as a function that compilers can take."""
-        return lambda *args, **kwargs: call(args, kwargs, {})
+    def traceable(
+        self, target: Any, call: Callable[..., Any], digest: str, direct: Any
+    ) -> Callable[..., Any]:
+        """`call(args, kwargs, own arrays, traced)`, as a function that compilers can take.
+
+        They may call `direct` in its place, if there is one and the arrays are on a device.
+        """
+        return lambda *args, **kwargs: call(args, kwargs, {}, False)
 
     def marked(self, function: Callable[..., Any], fingerprint: Any) -> Callable[..., Any]:
         """With whatever a compiler's cache needs to tell this revision from another."""
@@ -158,9 +169,3 @@ class Host:
 def named(name: str) -> Host:
     require(name, name)
     return Host() if name == "numpy" else importlib.import_module(f"workbench.hosted.{name}").HOST
-
-
-def library_of(value: Any) -> str | None:
-    """Of an array."""
-    imported = (name for name in libraries.NAMES if name in sys.modules)
-    return next((n for n in imported if libraries.named(n).owns(value)), None)

@@ -52,7 +52,7 @@ class _Jax(Host):
         jax.block_until_ready(arrays)
 
     @contextlib.contextmanager
-    def checking(self, arrays: Sequence[Array]) -> Iterator[Callable[[], bool]]:
+    def checking(self, arrays: Sequence[Array], **_: bool) -> Iterator[Callable[[], bool]]:
         wide = any(jax.dtypes.canonicalize_dtype(a.dtype) != a.dtype for a in arrays)
         with jax.enable_x64(wide or jax.config.jax_enable_x64):
             yield lambda: False

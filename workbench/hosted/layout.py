@@ -1,5 +1,6 @@
 """One call's arguments, sorted into inputs, attributes and constants."""
 
+import enum
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,14 @@ if TYPE_CHECKING:
     from workbench.hosted.target import Target
 
 _P = inspect.Parameter
+# Another value for one of these would be another op.
+_FIXED = {"inplace", "out", "device", "generator", "interpret"}
+
+
+def is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, int | float | str | enum.Enum)
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,11 @@ class Layout:
         """The arguments with arrays in them."""
         pairs = self.templates.items()
         return [name for name, each in pairs if each is trees.Leaf or type(each) is trees.Branch]
+
+    def attributes(self, *, every: bool) -> tuple[str, ...]:
+        """The plain arguments that another call may change: `every` one, or those it was given."""
+        plain = (k for k, v in self.templates.items() if k not in self.holding and is_plain(v))
+        return tuple(k for k in plain if k not in _FIXED and (every or k not in self.defaulted))
 
     def fill(
         self, arrays: Iterable[Any], attributes: Mapping[str, Any]
@@ -80,3 +94,13 @@ def read(
     defaulted = frozenset(bound.arguments.keys() - named)
     layout = Layout(templates, len(bound.args), tuple(arrays), tuple(own), defaulted)
     return layout, list(arrays.values())
+
+
+def of_call(
+    target: "Target", args: tuple[Any, ...], kwargs: Mapping[str, Any], own: Any = None
+) -> tuple["Target", Layout, list[Any]]:
+    """With the target as it is called. Those in `own` take the place of a module's arrays."""
+    target, args, kwargs = target.called(args, kwargs)
+    current = target.host.own_arrays(target.code)
+    chosen = {name: (own or {}).get(name, each) for name, each in current.items()}
+    return target, *read(target, args, kwargs, chosen)

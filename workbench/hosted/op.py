@@ -14,7 +14,7 @@ class HostedOp(Op):
     #: It has `run` while that is known to be current. Dynamo guards a module's attribute by
     #: reading it, so a compiled caller too commits any draft and gets the newest function.
     _current: ModuleType
-    #: The fingerprint that compiled callers may have traced, and whether it was frozen.
+    #: The fingerprint that compiled callers may have traced, and how it was being run.
     _traced: Any
 
     @classmethod
@@ -51,7 +51,7 @@ class HostedOp(Op):
         vars(self._current).pop("run", None)
         program, before = self._lineage.current, self._traced
         drafted = self._catalog.is_waiting(self._lineage)
-        self._traced = now = program and (program.fingerprint, program.frozen)
+        self._traced = now = program and (program.fingerprint, (program.frozen, program.listener))
         hosting = before and before[0].definition.hosting
         same = now and before and now[0] is before[0] and now[1] == before[1]
         if hosting and hosting.was_called and (drafted or not same):

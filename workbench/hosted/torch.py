@@ -11,19 +11,24 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from workbench.code.bytecode import usage_of
 from workbench.errors import UnsupportedError
+from workbench.hosted import modules
 from workbench.hosted.hosts import Backward, Flat, Host
 from workbench.hosted.trees import unused
-from workbench.libraries.torch import numpy_dtype, torch_dtype
+from workbench.interpreter.devices import Filling
+from workbench.libraries.torch import in_backward, numpy_dtype, torch_dtype
 from workbench.schema.dtypes import Array
+from workbench.schema.rules import wanting
 
 _CustomOp = torch.library.CustomOpDef
 _NO_DERIVATIVE = re.compile(
     r"no autograd formula|derivative for .* is not implemented|must implement"
 )
 _calls: "weakref.WeakValueDictionary[str, Callable[..., Any]]" = weakref.WeakValueDictionary()
+_modules: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 def _is_function(target: Any) -> bool:
@@ -57,8 +62,16 @@ class _Torch(Host):
         return next((f"it is a {kind} tensor" for kind, holds in kinds.items() if holds), "")
 
     def copy(self, array: Any) -> Any:
+        if isinstance(array, torch.nn.Module):
+            return modules.copied(array, self.copy)
         with torch.inference_mode(False):
-            return array.detach().clone()
+            x = array.detach()
+            if x.is_contiguous() or x.layout is not torch.strided:
+                return x.clone()
+            new = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+            once = tuple(slice(None if stride else 1) for stride in x.stride())
+            new[once] = x[once]
+            return new
 
     def device(self, array: Any) -> Any:
         return array.device
@@ -103,24 +116,22 @@ class _Torch(Host):
             else target
         )
 
+    def is_module(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Module)
+
+    def settings(self, target: Any) -> Any:
+        if (module := modules.of(target)) is None:
+            return None
+        return [type(each).__qualname__ for each in module.modules()], modules.numbers(module)
+
     def own_arrays(self, target: Any) -> dict[str, Any]:
-        if not isinstance(target, torch.nn.Module):
-            return {}
-        return dict([*target.named_parameters(), *target.named_buffers()])
+        return modules.arrays(modules.of(target))
 
     def extras(self, target: Any) -> dict[str, Any]:
-        if not isinstance(target, torch.nn.Module):
-            return {}
-        plain = {name: value for name, value in vars(target).items() if not name.startswith("_")}
-        return {"self": target, **plain, **target._modules, **target._parameters, **target._buffers}
+        return {} if (module := modules.of(target)) is None else modules.members(module)
 
     def with_own(self, target: Any, own: Mapping[str, Any], call: Callable[[], Any]) -> Any:
-        current = self.own_arrays(target) if own else {}
-        other = {name: each for name, each in own.items() if current.get(name, each) is not each}
-        if not other:
-            return call()
-        with torch.nn.utils.stateless._reparametrize_module(target, other, tie_weights=True):
-            return call()
+        return modules.with_arrays(modules.of(target), own, call)
 
     def may_write(self, target: Any, given: Mapping[str, Any]) -> tuple[list[str], bool]:
         if schema := _schema(target):
@@ -133,23 +144,38 @@ class _Torch(Host):
         return self.state(target, given), bool(by_convention or flagged)
 
     def state(self, target: Any, given: Mapping[str, Any]) -> list[str]:
-        buffers = dict(target.named_buffers()) if isinstance(target, torch.nn.Module) else ()
+        buffers = () if (module := modules.of(target)) is None else dict(module.named_buffers())
         return [*buffers, *(name for name in given if name.startswith("running_"))]
 
     def is_opaque(self, target: Any) -> bool:
         return isinstance(target, _CustomOp)
 
     @contextlib.contextmanager
-    def checking(self, arrays: Sequence[Array]) -> Iterator[Callable[[], bool]]:
+    def checking(self, arrays: Sequence[Array], **how: bool) -> Iterator[Callable[[], bool]]:
         generators = [torch.default_generator]
         generators += torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        before = [each.get_state() for each in generators]
         states = [each.manual_seed(0).get_state() for each in generators]
-        with torch.inference_mode(False), torch.no_grad():
+        names = {each.dtype.name for each in arrays}
+        half = next((name for name in ("bfloat16", "float16") if name in names), None)
+        with torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as stack:
+            if how.get("autocast") and half and "float32" in names:
+                for device in ("cpu", "cuda")[: 1 + torch.cuda.is_initialized()]:
+                    stack.enter_context(torch.autocast(device, getattr(torch, half)))
+            for generator, state in zip(generators, before, strict=True):
+                stack.callback(generator.set_state, state)
+            if how.get("on_cpu"):
+                # Its fused attention damages the heap when the keys and values differ in length.
+                backends = torch.backends.cuda
+                stack.callback(backends.enable_flash_sdp, backends.flash_sdp_enabled())
+                backends.enable_flash_sdp(False)
+            if how.get("fills"):
+                stack.enter_context(Filling())
             yield lambda: not all(map(torch.equal, states, (g.get_state() for g in generators)))
 
     def vjp(self, function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Flat]:
         # Only inside a backward pass that makes a graph do the inputs have to keep their history.
-        linked = torch.is_grad_enabled() and torch._C._current_graph_task_id() != -1
+        linked = torch.is_grad_enabled() and in_backward()
 
         def run(free: Collection[int]) -> tuple[list[Any], list[Any]]:
             with torch.enable_grad():
@@ -260,15 +286,23 @@ class _Torch(Host):
 
         return export(op)
 
-    def traceable(self, target: Any, call: Callable[..., Any], digest: str) -> Callable[..., Any]:
+    def traceable(
+        self, target: Any, call: Callable[..., Any], digest: str, direct: Any
+    ) -> Callable[..., Any]:
         _calls[key := f"{digest} {id(call)}"] = call
-        own_arrays, is_compiling = self.own_arrays, torch.compiler.is_dynamo_compiling
-        in_graph = _in_graph()
+        is_compiling, is_method = torch.compiler.is_dynamo_compiling, target.is_method
+        (in_graph, remember), fixed = _for_dynamo(), modules.of(target.code)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
-                return in_graph(key, args, kwargs, own_arrays(target))
-            return call(args, kwargs, own_arrays(target))
+            module = args[0] if is_method else fixed
+            if not is_compiling():
+                return call(args, kwargs, modules.arrays(module), False)
+            if direct and any(isinstance(each, torch.Tensor) and each.is_cuda for each in args):
+                return direct(*args, **kwargs)
+            # Dynamo guards the module's numbers because they are passed.
+            numbers = [] if module is None else modules.numbers(module)
+            first = remember(module) if is_method else 0
+            return in_graph(key, first, args[is_method:], kwargs, modules.arrays(module), numbers)
 
         return run
 
@@ -278,7 +312,7 @@ class _Torch(Host):
             isinstance(each, _CustomOp) for each, _ in fingerprint.snapshot.objects.values()
         ):
             return function
-        digest, in_graph = fingerprint.digest, _in_graph()
+        digest, in_graph = fingerprint.digest, _for_dynamo()[0]
 
         def run(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_dynamo_compiling():
@@ -294,14 +328,25 @@ class _Torch(Host):
             allow_more_recompiles()
 
 
-def _call_by_key(key: str, *call: Any) -> Any:
-    return _calls[key](*call) if call else torch.empty(0)
+def _call_by_key(key: str, module: int = 0, *call: Any) -> Any:
+    if not call:
+        return torch.empty(0)
+    args, kwargs, own, _ = call
+    tensors = (each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor))
+    traced = any(type(each) not in (torch.Tensor, torch.nn.Parameter) for each in tensors)
+    return _calls[key]((_modules[module], *args) if module else args, kwargs, own, traced)
+
+
+def _remember(module: Any) -> int:
+    _modules[id(module)] = module
+    return id(module)
 
 
 @functools.cache
-def _in_graph() -> Any:
-    """Dynamo does not look inside, and the compiler's next stage traces it."""
-    return torch.compiler.allow_in_graph(_call_by_key)
+def _for_dynamo() -> tuple[Any, Any]:
+    """It looks inside neither. The compiler's next stage traces the first."""
+    compiler = torch.compiler
+    return compiler.allow_in_graph(_call_by_key), compiler.assume_constant_result(_remember)
 
 
 @contextlib.contextmanager
@@ -331,7 +376,10 @@ class _Writable(torch.autograd.Function):  # type: ignore[misc]
     def forward(x: Any) -> Any:
         if 0 in x.stride() or x.is_contiguous():
             return x.clone() if x.is_contiguous() else x.detach()
-        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
+        new = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+        if type(new) is torch.Tensor and new.nbytes < new.untyped_storage().nbytes() < 2**20:
+            new.untyped_storage().fill_(0x47)  # So that reading the gaps is wrong each time alike.
+        return new.copy_(x)
 
     @staticmethod
     def setup_context(ctx: Any, *_: Any) -> None:
@@ -354,12 +402,15 @@ class _WithGradient(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         _, ctx.rule, *tensors = inputs
         ctx.count = len(tensors)
-        ctx.save_for_backward(*tensors, *output * getattr(ctx.rule, "reads_outputs", True))
+        ctx.save_for_backward(
+            *tensors, *(output if getattr(ctx.rule, "reads_outputs", True) else ())
+        )
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Any, ...]:
         saved = ctx.saved_tensors
-        return None, None, *ctx.rule(saved[: ctx.count], saved[ctx.count :], upstream)
+        with wanting(ctx.needs_input_grad[2:]):
+            return None, None, *ctx.rule(saved[: ctx.count], saved[ctx.count :], upstream)
 
 
 HOST = _Torch()

@@ -4,32 +4,46 @@ Checks, diffs and playgrounds run on twins, as do the kernels that the op's libr
 """
 
 import contextlib
-import ctypes
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from workbench import libraries
 from workbench.code.digests import Opaque
-from workbench.errors import WorkbenchError
 from workbench.hosted import trees
 from workbench.hosted.hosts import Flat
 from workbench.hosted.layout import Layout
 from workbench.hosted.target import FIRST, Bound, Target
 from workbench.kernels.base import Kernel
-from workbench.kernels.launches import Declaration
+from workbench.kernels.launches import Declaration, Slot, SlotKind
 from workbench.runtime.definition import Definition
 from workbench.runtime.instance import Instance
-from workbench.schema import attributes
+from workbench.schema.arrays import strided_copy
+from workbench.schema.attributes import ANY, attribute_type
 from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.open import lacks
+from workbench.schema.rules import take_wanted
 from workbench.schema.schema import Arity, Attribute, Input, Port, Ports, Schema, flat
 from workbench.schema.spec import Spec
 
 _P = inspect.Parameter
+_at_hand: ContextVar[Sequence[Any]] = ContextVar("at_hand", default=())
+
+
+@contextlib.contextmanager
+def calling_with(arrays: Sequence[Any]) -> Iterator[None]:
+    """Offer a call's own inputs to an infer rule that has to run the kernel."""
+    token = _at_hand.set(arrays)
+    try:
+        yield
+    finally:
+        _at_hand.reset(token)
 
 
 @dataclass(eq=False)
@@ -48,9 +62,10 @@ class Twin(Opaque):
     device: Any
     #: "check" holds it to its declarations, "look" lets it write, and "call" is the user's own.
     purpose: str
-    #: Whether an error of the library's is the op's way to decline a call.
-    lenient: bool = True
     is_random: bool = False
+    autocast: bool = False
+    #: Whether its code asks for uninitialised memory, which a check then fills.
+    fills: bool = False
     #: The template of its last result.
     result: Any = field(default=trees.Leaf)
 
@@ -58,11 +73,24 @@ class Twin(Opaque):
     def _made(self) -> dict[object, Flat]:
         return {}
 
+    @functools.cached_property
+    def _underived(self) -> set[object]:
+        """The kinds of call that turned out to have no gradient at all."""
+        return set()
+
+    def forget_compiled(self) -> None:
+        self._made.clear()
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_made"}
 
     def values(self, given: Mapping[str, Any]) -> list[Any]:
         return [given.get(name, self.layout.templates[name]) for name in self.attributes]
+
+    def as_called(self, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments of its op, from those by name."""
+        args, kwargs = self.layout.arguments(given)
+        return args, kwargs | ({"self": self.target.code.__self__} if self.target.is_bound else {})
 
     def bound(self, values: Sequence[Any]) -> Bound:
         return Bound(self.target, self.layout, dict(zip(self.attributes, values, strict=True)))
@@ -71,19 +99,12 @@ class Twin(Opaque):
     def running(self, arrays: Sequence[Array]) -> Iterator[Callable[[Array], Any]]:
         """It yields a function that gives the library a copy of an array."""
         host = self.target.host
-        scope: Any = (
-            contextlib.nullcontext(bool) if self.purpose == "call" else host.checking(arrays)
-        )
-        try:
-            with scope as drew:
-                yield lambda array: host.from_host(_copy(array), self.device)
-                self.is_random |= drew()
-        except host.refusals as error:
-            plain = all(array.flags.c_contiguous for array in arrays)
-            ours = isinstance(error, WorkbenchError | NotImplementedError)
-            if self.purpose == "check" and self.lenient and plain and not ours:
-                raise ValueError(f"{type(error).__name__}: {error}") from error
-            raise
+        on_cpu = str(self.device) in ("cpu", "None")
+        checking = host.checking(arrays, autocast=self.autocast, fills=self.fills, on_cpu=on_cpu)
+        scope: Any = contextlib.nullcontext(bool) if self.purpose == "call" else checking
+        with scope as drew:
+            yield lambda array: host.from_host(strided_copy(array), self.device)
+            self.is_random |= drew()
 
     def _function(self, key: object, values: Sequence[Any], make: Callable[[Bound], Flat]) -> Flat:
         """`key` says what `make` makes."""
@@ -133,7 +154,13 @@ class Twin(Opaque):
         upstream: Sequence[Any],
     ) -> list[Array | None]:
         host, count = self.target.host, len(arrays)
-        free = [i for i, name in enumerate(self.layout.inputs) if name not in self.state]
+        pairs = zip(self.layout.inputs, take_wanted() or [True] * count, strict=True)
+        free = [i for i, (name, needed) in enumerate(pairs) if needed and name not in self.state]
+
+        kind = key, repr(values), *free
+        if kind in self._underived:
+            return [None] * count
+        fixed: Any = (lambda x: x) if host.compiles else host.copy
 
         def transposed(bound: Bound) -> Flat:
             function = make(bound)
@@ -141,7 +168,9 @@ class Twin(Opaque):
             def run(every: Sequence[Any]) -> list[Any]:
                 def of_free(xs: Sequence[Any]) -> list[Any]:
                     rest = iter(xs)
-                    return function([next(rest) if i in free else every[i] for i in range(count)])
+                    return function(
+                        [next(rest) if i in free else fixed(every[i]) for i in range(count)]
+                    )
 
                 found = iter(host.vjp(of_free, [every[i] for i in free])[1](every[count:]))
                 return [next(found) if i in free else None for i in range(count)]
@@ -150,20 +179,23 @@ class Twin(Opaque):
 
         with self.running([*arrays, *(g for g in upstream if g is not None)]) as lend:
             given = [each if each is None else lend(each) for each in (*arrays, *upstream)]
-            found = self._function((key, "gradients"), values, transposed)(given)
+            found = self._function((key, "gradients", *free), values, transposed)(given)
+        if all(g is None for g in found) and all(
+            x.size and is_inexact(x.dtype) for x in arrays[:1]
+        ):
+            self._underived.add(kind)
         return [
             None if g is None or not is_inexact(x.dtype) else np.array(host.to_host(g))
             for x, g in zip(arrays, found, strict=True)
         ]
 
 
-def _copy(array: Array) -> Array:
-    """With the very same strides."""
-    if array.flags.c_contiguous or not array.size:
-        return array.copy()
-    low, high = np.lib.array_utils.byte_bounds(array)
-    memory = bytearray(ctypes.string_at(low, high - low))
-    return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+def _lent(array: Array) -> Array:
+    """PyTorch takes only writable memory, and a C++ rule does not write to it."""
+    view = array.view()
+    with contextlib.suppress(ValueError):
+        view.flags.writeable = True
+    return view if view.flags.writeable else view.copy()
 
 
 class _TwinInstance(Instance):
@@ -186,10 +218,12 @@ class _TwinInstance(Instance):
                 ]
             except Exception as error:
                 if host.is_opaque(twin.target.code) and "fake impl" not in str(error):
-                    with twin.running([]):
-                        raise
+                    raise
             # It looks at values, so only a run can tell, and other values may give other sizes.
-            outputs = twin.run_kernel(FIRST, [np.ones(s.shape, s.dtype) for s in specs], attributes)
+            given = [np.array(libraries.to_host(each)) for each in _at_hand.get()]
+            if [Spec(a.shape, a.dtype) for a in given] != specs:
+                given = [np.ones(s.shape, s.dtype) for s in specs]
+            outputs = twin.run_kernel(FIRST, given, attributes)
             bound.result = twin.result
             exact = any(twin.kernels.values()) or twin.purpose == "call"
             return [Spec(y.shape if exact else [None] * y.ndim, y.dtype) for y in outputs]
@@ -205,6 +239,15 @@ class _TwinInstance(Instance):
     ) -> Ports[Array | None]:
         """That of the kernel which ran last, if the library can see into it."""
         twin, kernel = self.twin, getattr(self, "kernel", FIRST)
+        if twin.target.has_native_backward and twin.purpose == "call":
+            host, given = twin.target.host, map(flat, (inputs, outputs, gradients))
+            arrays = (
+                [a if a is None else host.from_host(_lent(a), None) for a in p] for p in given
+            )
+            return [
+                [g if g is None else host.to_host(g)]
+                for g in twin.bound(attributes).by_rule(*arrays)
+            ]
         own = twin.target.kernels.get(kernel, (None, ""))[1] == twin.target.host.name
         name = kernel if own else FIRST
         call = flat(inputs), attributes, flat(gradients)
@@ -237,23 +280,65 @@ class _Launching(Kernel):
     def declare(
         self, instance: Any, inputs: Ports[Spec], outputs: Ports[Spec], attributes: Sequence[Any]
     ) -> Declaration:
-        schema, (results,), names = instance.schema, outputs, self._kernel.parameter_names()
-        pairs = list(zip(schema.attributes, attributes, strict=True))
-        if len(names) != len(inputs) + len(results) + len(pairs) or any(
-            a.name in names for a, _ in pairs
-        ):
-            pairs = [(a, value) for name in names for a, value in pairs if a.name == name]
+        schema, (results,), target = instance.schema, outputs, instance.twin.target
+        declared, extras = self._kernel.parameters(), target.host.extras(target.code)
+        arrays = [p.name for p in declared if p.access == "In"]
+        values = {**extras, **instance.twin.layout.templates}
+        absent = [name for name in arrays if name in values and values[name] is None]
+        taken = _inputs_taken(instance.twin, [name for name in arrays if name not in absent])
+        ports = [(schema.inputs[i], inputs[i]) for i in taken]
+        for name in absent:
+            port = Input(
+                name=name,
+                passing=_P.POSITIONAL_OR_KEYWORD,
+                default=None,
+                arity=Arity.OPTIONAL,
+                mutated=False,
+            )
+            ports.insert(arrays.index(name), (port, []))
+        names = [p.name for p in declared if not p.access]
+        pairs = [
+            p for p in zip(schema.attributes, attributes, strict=True) if p[0].name not in absent
+        ]
+        known = {
+            n: (Attribute(n, _P.KEYWORD_ONLY, v, ANY), v) for n, v in extras.items() if n in names
+        }
+        known |= {a.name: (a, value) for a, value in pairs}
+        if len(names) != len(pairs) or known.keys() & names:
+            if lacking := [name for name in names if name not in known]:
+                raise lacks(target.name, self.label, lacking[0], [*known, *extras])
+            pairs = [known[name] for name in names]
         labels = [f"out{index}" for index in range(len(results))] if results[1:] else ["out"]
         narrowed = replace(
             schema,
-            parameters=(*schema.inputs, *(a for a, _ in pairs)),
+            parameters=(*(port for port, _ in ports), *(a for a, _ in pairs)),
             outputs=tuple(Port(label, Arity.ONE, False) for label in labels[: len(results)]),
         )
-        instance.kernel, values = self.name, [value for _, value in pairs]
+        instance.kernel = self.name
         declaration: Declaration = self._kernel.declare(
-            SimpleNamespace(schema=narrowed), inputs, [[each] for each in results], values
+            SimpleNamespace(schema=narrowed),
+            [specs for _, specs in ports],
+            [[y] for y in results],
+            [value for _, value in pairs],
         )
-        return declaration
+
+        def moved(slot: Slot) -> Slot:
+            return Slot(slot.kind, taken[slot.value]) if slot.kind is SlotKind.INPUT else slot
+
+        launches = [
+            replace(each, slots=list(map(moved, each.slots))) for each in declaration.launches
+        ]
+        return declaration._replace(launches=launches)
+
+
+def _inputs_taken(twin: Twin, names: list[str]) -> list[int]:
+    """The call's arrays, and then those of a module's own that C++ names, or else all."""
+    inputs, count = twin.layout.inputs, len(twin.layout.inputs) - len(twin.layout.own)
+    wanted = names[count - len(twin.mutated & {*inputs[:count]}) :]
+    lacking = [name for name in wanted if name not in inputs[count:]]
+    if lacking and twin.layout.own and len(wanted) != len(twin.layout.own):
+        raise lacks(twin.target.name, "C++ kernel", lacking[0], inputs)
+    return list(range(len(inputs))) if lacking else [*range(count), *map(inputs.index, wanted)]
 
 
 def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
@@ -271,15 +356,19 @@ def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
     ]
     for each in twin.attributes:
         declared = twin.target.signature.parameters.get(each)
-        kind = attributes.attribute_type(declared.annotation) if declared else None
-        kind = attributes.ANY._replace(choices=kind.choices if kind else ())
+        kind = attribute_type(declared.annotation) if declared else None
+        kind = ANY._replace(choices=kind.choices if kind else ())
         parameters.append(Attribute(each, _P.KEYWORD_ONLY, layout.templates[each], kind))
     signature = inspect.Signature([_P(p.name, p.passing, default=p.default) for p in parameters])
     schema = Schema(name, signature, tuple(parameters), twin.target.schema.outputs, None)
     kernels = [_Launching(each) if each else _Python(key) for key, each in twin.kernels.items()]
-    provides = ["backward", "infer"] if host.differentiates else []
+    provides = (
+        ["backward", "infer"]
+        if host.differentiates
+        else (["infer"] if any(twin.kernels.values()) else [])
+    )
     if twin.purpose == "look" and not any(twin.kernels.values()):
-        provides = provides[:1]
+        provides = provides[:-1]
     return Definition(
         twin,
         schema,

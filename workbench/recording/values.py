@@ -1,0 +1,121 @@
+"""Quick looks at a call's arrays, in any library, that leave no trace in it."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from workbench import libraries
+from workbench.checks.case import magnitude
+from workbench.checks.properties.rounding import differences
+from workbench.code.digests import is_tensor, torch_module
+from workbench.hosted import trees
+from workbench.schema.dtypes import is_inexact
+
+_PLAIN = (type(None), bool, int, float, str)
+
+
+def arrays_in(value: Any) -> list[Any]:
+    if is_tensor(value):
+        return [value]
+    return list(trees.split(value, libraries.name_of, "")[1].values())
+
+
+def signature(value: Any, arrays: list[Any]) -> Any:
+    """Something to look it up by. Its arrays are added to the list."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value if value == value else "nan"
+    if is_tensor(value):
+        arrays.append(value)
+        return (
+            (value.shape, value.dtype, value.stride(), value.device) if _is_dense(value) else kind
+        )
+    if isinstance(value, tuple | list):
+        return tuple([signature(each, arrays) for each in value])
+    if isinstance(value, dict):
+        return tuple([(key, signature(each, arrays)) for key, each in value.items()])
+    if libraries.name_of(value):
+        arrays.append(value)
+        return value.shape, value.dtype, getattr(value, "strides", None)
+    return value if "dtype" in kind.__name__.lower() or hasattr(value, "_value_") else kind
+
+
+def _torch() -> Any:
+    return libraries.named("torch")
+
+
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout is sys.modules["torch"].strided and not tensor.is_nested
+
+
+def has_no_values(array: Any) -> bool:
+    """Whether it belongs to a transform or a compiler."""
+    if is_tensor(array):
+        return bool(_torch().has_no_values(array))
+    return "Tracer" in type(array).__name__
+
+
+def is_recomputation() -> bool:
+    """Whether a backward pass is running, as when a checkpoint runs its forward pass again."""
+    return "torch" in sys.modules and _torch().in_backward()
+
+
+def extent(array: Any) -> tuple[float, float] | None:
+    """The least and the greatest of real floats, or NaN if there is one among them."""
+    if is_tensor(array):
+        is_float = array.is_floating_point() and array.element_size() > 1
+        if not (is_float and _is_dense(array) and array.numel()):
+            return None
+        low, high = array.detach().aminmax()
+        return low.item(), high.item()
+    if not (isinstance(array.dtype, np.dtype) and is_inexact(array.dtype) and array.size):
+        return None
+    host = np.asarray(array)
+    return None if host.dtype.kind == "c" else (float(host.min()), float(host.max()))
+
+
+def is_finite(ends: tuple[float, float] | None) -> bool:
+    return ends is None or (math.isfinite(ends[0]) and math.isfinite(ends[1]))
+
+
+def size(array: Any) -> int:
+    """In bytes, with the gaps between its elements."""
+    strides = array.stride() if is_tensor(array) else getattr(array, "strides", None)
+    if strides is None:
+        return int(array.nbytes)
+    span = 1 + sum(abs(step) * max(n - 1, 0) for step, n in zip(strides, array.shape, strict=True))
+    return int(span * (array.element_size() if is_tensor(array) else 1))
+
+
+def error(actual: list[Any], expected: list[Any]) -> float:
+    """The largest difference in any output, as a share of the largest expected value."""
+    if len(actual) != len(expected):
+        return math.inf
+    worst = 0.0
+    for pair in (pair for pair in zip(actual, expected, strict=True) if pair[1] is not None):
+        got, want = map(libraries.to_host, pair)
+        if got.shape != want.shape:
+            return math.inf
+        with np.errstate(all="ignore"):
+            worst = max(
+                worst, float(differences(got, want).max(initial=0)) / (magnitude([want]) or 1)
+            )
+    return worst
+
+
+def layer_name() -> str:
+    """That of the innermost PyTorch module that is running, in the outermost."""
+    base: Any = torch_module()
+    frame: Any = sys._getframe() if base else None
+    running = []
+    while frame:
+        if frame.f_code.co_name in ("_call_impl", "forward"):
+            running += [each for each in [frame.f_locals.get("self")] if isinstance(each, base)]
+        frame = frame.f_back
+    for outer in reversed(running):
+        for name, each in outer.named_modules():
+            if each is running[0] and name:
+                return str(name)
+    return ""

@@ -1,0 +1,1 @@
+"""Writing live ops out as Python source."""

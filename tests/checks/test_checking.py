@@ -22,6 +22,8 @@ CHECKS = [
     "precision",
     "gradient",
     "memory",
+    "nonfinite",
+    "races",
 ]
 
 
@@ -62,7 +64,7 @@ def test_a_report_says_what_failed_and_what_was_skipped(bench):
 def test_a_failure_is_shrunk_to_the_exact_size_and_can_be_run_again(bench):
     @wb.op
     def total(x, *, scale=1.0):
-        return scale * x[:, :100].sum(-1)
+        return scale * x[..., :100].sum(-1)
 
     report = wb.check(total, (X,), reference=lambda x, scale: scale * x.sum(-1))
     (x,), attrs = case = report["reference"].case
@@ -97,13 +99,15 @@ def test_cases_cover_the_usual_suspects_and_stay_in_the_domain(bench):
         return np.log(table)[ids]
 
     assert wb.check(lookup, (X + 5, np.array([0, 2]))).ok
+    assert {each[0].ndim for each in seen} == {0, 1, 2, 3}
+    seen = [each for each in seen if each[0].ndim == 2]
     tables = [each[0] for each in seen]
     assert {1, 7, 63, 64, 65, 4099} <= {table.shape[1] for table in tables}
-    assert {0, 1, 4099} <= {len(each[2]) for each in seen}
+    assert {0, 1, 4099} <= {each[2].size for each in seen}
     assert {table.dtype.name for table in tables} == {"float16", "float32", "float64"}
     assert {-1, 0, 1} <= {np.sign(strides[0]) for table, strides, *_ in seen if table.size}
     assert {each[3:] for each in seen} == {(a, b) for a in (True, False) for b in (True, False)}
-    assert all(np.isfinite(table).all() and table.ndim == 2 for table in tables)
+    assert all(np.isfinite(table).all() for table in tables)
     assert all(((ids >= 0) & (ids < len(table))).all() for table, _, ids, *_ in seen)
     assert sum((table < 0).any() for table in tables) == 1  # The one that found the limit.
 
@@ -341,7 +345,7 @@ def test_progress_in_a_notebook_is_nothing_that_nbval_compares(kernel):
         if kind[0] in ("stream", "display_data", "update_display_data", "error")
     ] == [
         ("display_data", "application/vnd.jupyter.widget-view+json"),
-        ("update_display_data",),
+        ("update_display_data", "image/png"),
     ]
 
 

@@ -1,1 +1,1 @@
-"""Measuring ops."""
+"""`wb.check`: looking for a call on which an op is wrong."""

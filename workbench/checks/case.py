@@ -2,6 +2,8 @@
 
 import enum
 import functools
+import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +11,16 @@ from typing import Any
 import numpy as np
 
 from workbench.code.listing import spell_value
-from workbench.schema.arrays import copied, describe
+from workbench.schema.arrays import copied, describe, strided_copy
 from workbench.schema.dtypes import Array, is_inexact
 from workbench.schema.schema import Ports, Schema, flat, labelled, nested
 
+#: A float's spacing at 1 is above the first in half precision, and below the second in double.
+HALF, DOUBLE = 1e-4, 1e-8
 CONTIGUOUS = "contiguous"
 ZERO_STRIDE = "zero-stride"
+#: In a recipe, the strides that the example's own arrays have.
+AS_GIVEN = "given"
 
 
 def _transposed(array: Array) -> Array:
@@ -50,7 +56,16 @@ LAYOUTS: dict[str, Callable[[Array], Array]] = {
 def lay_out(array: Array, layout: str) -> Array:
     """The same values on new memory."""
     plain = layout == CONTIGUOUS or array.ndim == 0 or array.size == 0
+    if not plain and layout not in LAYOUTS:
+        steps = re.findall(r"-?\d+", layout)
+        return strided_copy(array, tuple(int(step) * array.itemsize for step in steps))
     return array.copy() if plain else LAYOUTS[layout](array)
+
+
+def layout_of(array: Array) -> str:
+    """With its strides counted in elements."""
+    plain = array.flags.c_contiguous or any(step % array.itemsize for step in array.strides)
+    return CONTIGUOUS if plain else f"strides {tuple(n // array.itemsize for n in array.strides)}"
 
 
 def repeat_first(array: Array) -> Array:
@@ -66,6 +81,11 @@ class Doubt(enum.IntEnum):
     SOME = 1
     #: It is used only if it runs without any error.
     MUCH = 2
+    #: It is unlike the example, and used only if the reference takes it. Only a difference from
+    #: the reference, or an accident, is a failure.
+    BEYOND = 3
+    #: The same, but an accident counts as a refusal.
+    FAR = 4
 
 
 @dataclass(frozen=True)
@@ -99,6 +119,17 @@ class Case:
     yardstick: Yardstick = Yardstick()
     #: The backends that take it. Unless another is named, it is run on the first.
     backends: tuple[str, ...] = ()
+    #: The kinds of `cases.twists` that were applied to it.
+    twists: tuple[str, ...] = ()
+    #: Which of an autotuner's configurations runs, and words for that.
+    configuration: tuple[int, str] = (0, "")
+    #: For the example, its own layouts and any upstream gradients that were recorded with it.
+    strides: tuple[str, ...] = ()
+    upstream: tuple[Array | None, ...] = ()
+
+    @property
+    def is_beyond(self) -> bool:
+        return self.doubt >= Doubt.BEYOND
 
     @property
     def arrays(self) -> list[Array]:
@@ -116,9 +147,12 @@ class Case:
     def contiguous(self) -> "Case":
         return replace(self, layouts=())
 
-    def widened(self) -> "Case":
-        """The same values in float64."""
-        wide = self.with_arrays(widen(a) if is_inexact(a.dtype) else a for a in self.arrays)
+    def widened(self, dtype: str = "float64") -> "Case":
+        """The same values."""
+        wide = self.with_arrays(
+            a.astype(dtype) if is_real(a) else widen(a) if is_inexact(a.dtype) else a
+            for a in self.arrays
+        )
         return replace(wide, layouts=self.layouts)
 
     def laid_out(self) -> Ports[Array]:
@@ -138,7 +172,8 @@ class Case:
         ]
         parts += [f"{name}={spell_value(value)}" for name, value in self.attrs.items()]
         plain = self.values in ("example", "usual") or not any(a.size for a in self.arrays)
-        return f"{schema.name}({', '.join(parts)})" + ("" if plain else f", {self.values} values")
+        more = ([f"{self.values} values"] if not plain else []) + [self.configuration[1]]
+        return ", ".join([f"{schema.name}({', '.join(parts)})", *filter(None, more)])
 
 
 def is_real(array: Array) -> bool:
@@ -146,7 +181,7 @@ def is_real(array: Array) -> bool:
 
 
 def widen(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
 @functools.cache
@@ -167,5 +202,13 @@ def is_finite(arrays: Iterable[Array]) -> bool:
 
 def magnitude(arrays: Iterable[Array]) -> float:
     """The largest finite absolute value of the floats among them, or 0."""
-    sizes = (np.abs(widen(a)) for a in arrays if is_inexact(a.dtype))
-    return max((float(np.max(a, initial=0, where=np.isfinite(a))) for a in sizes), default=0.0)
+    return max((_magnitude(a) for a in arrays if is_inexact(a.dtype) and a.size), default=0.0)
+
+
+def _magnitude(array: Array) -> float:
+    if array.dtype.kind == "f" and math.isfinite(
+        most := max(-float(array.min()), float(array.max()))
+    ):
+        return most
+    sizes = np.abs(widen(array))
+    return float(np.max(sizes, initial=0, where=np.isfinite(sizes)))

@@ -1,5 +1,6 @@
 """Where experiments on an op run: in this process, unless the op could take it down."""
 
+import contextlib
 import contextvars
 import warnings
 from collections.abc import Callable
@@ -8,8 +9,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import numpy as np
 
 from workbench import _native
+from workbench.checks import progress
 from workbench.checks.subject import Subject
+from workbench.interpreter import inspection
 from workbench.runtime import limits, looking
+from workbench.runtime.cells import notebook
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,6 +38,7 @@ class Lab:
 
         def scrutinized() -> T:
             _native.allocate_arrays_in_core()
+            inspection.current.set(inspection.Inspection(fill=0))
             try:
                 self.subject.scrutinize()
                 quiet = warnings.catch_warnings(action="ignore")
@@ -44,7 +49,9 @@ class Lab:
             finally:
                 _native.scrutinize(-1, 0, False)
 
-        return contextvars.copy_context().run(scrutinized)
+        # It reseeds PyTorch's generator and silences warnings, which a running cell would notice.
+        with notebook.idle() if progress.listener.get() else contextlib.nullcontext():
+            return contextvars.copy_context().run(scrutinized)
 
     def close(self) -> None:
         pass

@@ -4,14 +4,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any, Self
 
 from workbench.runtime.cells import notebook
 
 DELAY = 1.5
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+#: A picture of one clear pixel, which nbval does not compare either.
+_NOTHING = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
+)
 
-#: Set by a view, which then gets each stage in words.
+#: Set by a view, which then gets the stage in words, often, and may raise to stop the run.
 listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
@@ -28,11 +33,11 @@ class Progress:
     def begin(self, stage: str) -> None:
         self._done += bool(self._stage)
         self._stage = stage
-        if tell := listener.get():
-            tell(f"{self._title}: {stage} ({self._done + 1} of {self._stages})")
         self.tick()
 
     def tick(self) -> None:
+        if tell := listener.get():
+            tell(f"{self._title}: {self._stage} ({self._done + 1} of {self._stages})")
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + 0.2
@@ -41,21 +46,21 @@ class Progress:
         self._bar.set_postfix_str(self._stage)
 
     def _open(self) -> Any:
-        options = {"desc": self._title, "total": self._stages, "leave": False}
-        options["bar_format"] = "{desc} {bar} {n}/{total} [{elapsed}{postfix}]"
-        if not notebook.connect() or not _has_widgets():
-            from tqdm import tqdm
+        from tqdm import tqdm
 
+        options: dict[str, Any] = {"desc": self._title, "total": self._stages, "leave": False}
+        options["bar_format"] = "{desc} {bar:20} {n}/{total} [{elapsed}{postfix}]"
+        if not (notebook.connect() and _is_a_kernel()):
             return tqdm(**options, disable=None)  # Only on a terminal, and not in a log.
         from IPython.display import display
-        from tqdm.notebook import tqdm as widget
+        from ipywidgets import Label
 
-        bar = widget(**options, display=False)
+        self._label = label = Label()
         # With no text form, which nbval would compare although it depends on timing.
-        view = {"model_id": bar.container.model_id, "version_major": 2, "version_minor": 0}
+        view = {"model_id": label.model_id, "version_major": 2, "version_minor": 0}
         self._display = display({_WIDGET: view}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
-        bar.displayed = True
-        return bar
+        line = SimpleNamespace(write=lambda text: setattr(label, "value", text.strip()), flush=bool)
+        return tqdm(**options, file=line, ascii=False)
 
     def __enter__(self) -> Self:
         return self
@@ -64,12 +69,13 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
         if self._display:
-            self._display.update({}, raw=True)
-            for widget in self._bar.container.children:
+            # JupyterLab would keep the widget in the notebook if nothing took its place.
+            self._display.update({"image/png": _NOTHING}, raw=True)
+            for widget in (self._label.layout, self._label.style, self._label):
                 widget.close()
 
 
-def _has_widgets() -> bool:
+def _is_a_kernel() -> bool:
     from IPython.core.getipython import get_ipython
 
     return hasattr(get_ipython(), "kernel")

@@ -15,7 +15,10 @@ def sample_calls(who: str, op: Op, args: Any, attrs: Any) -> list[Example]:
         raise CallError(f"[{op.name}] {who} got {describe(attrs)} for attrs. Give it a dict.")
     op._program()
     if args is not None:
-        calls = [(tuple(args) if isinstance(args, list | tuple) else (args,), dict[str, Any]())]
-    elif not (calls := [example.arguments() for example in op._catalog.examples(op._lineage)]):
+        given = tuple(args) if isinstance(args, list | tuple) else (args,)
+        return [op._as_example(given, dict(attrs or {}))]
+    if not (examples := op._catalog.examples(op._lineage)):
         raise CallError(f"[{op.name}] has no example for {who}. Pass args, or add op.example(...).")
-    return [op._as_example(given, kwargs | dict(attrs or {})) for given, kwargs in calls]
+    calls = (each.arguments() for each in examples)
+    made = (op._as_example(given, kwargs | dict(attrs or {})) for given, kwargs in calls)
+    return [new.like(old) for new, old in zip(made, examples, strict=True)]

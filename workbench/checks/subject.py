@@ -3,18 +3,23 @@
 import contextlib
 import enum
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
 from workbench import _native
+from workbench.checks import refusals
 from workbench.checks.case import Case
-from workbench.errors import BuildError, CallError, ContractError, KernelError, StaleError
+from workbench.errors import StaleError, WorkbenchError
+from workbench.hosted.twins import calling_with
+from workbench.interpreter import detection, inspection
 from workbench.live.handle import Handle
 from workbench.live.op import Op
 from workbench.runtime import limits, looking
+from workbench.runtime.definition import Definition
 from workbench.runtime.instance import Instance
 from workbench.runtime.program import Program
 from workbench.schema.arrays import copied
@@ -23,29 +28,12 @@ from workbench.schema.schema import Ports, Schema, flat, labelled
 from workbench.schema.spec import Spec
 
 _P = inspect.Parameter
-_REFUSALS = (ValueError, TypeError, AssertionError, NotImplementedError, KernelError, BuildError)
 
 
 class Fence(enum.IntEnum):
     NONE = 0
     AFTER = 1
     BEFORE = 2
-
-
-def is_write(error: BaseException) -> bool:
-    """Whether it is NumPy refusing a write to an input."""
-    return isinstance(error, ValueError | TypeError) and "read-only" in str(error)
-
-
-def declines(error: BaseException) -> bool:
-    """Whether it is the op's way of saying that it does not take such a call."""
-    return isinstance(error, _REFUSALS) and not (
-        isinstance(error, ContractError) or is_write(error)
-    )
-
-
-def spell_error(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".rstrip(": .")
 
 
 @dataclass(frozen=True)
@@ -105,7 +93,12 @@ class Subject:
     @property
     def twin(self) -> Any:
         """If the op stands for one in PyTorch or JAX."""
-        return self.program.definition.parts.get("twin")
+        return self.program.definition.twin
+
+    @property
+    def compiles(self) -> bool:
+        """Whether each new kind of call costs a compilation."""
+        return bool(self.twin and self.twin.target.host.compiles)
 
     @property
     def is_random(self) -> bool:
@@ -122,7 +115,10 @@ class Subject:
     def authority(self) -> str | None:
         """The first kernel, if it is plain Python. What it declines is outside the op's domain."""
         first = next(iter(self.program.definition.builtin), None)
-        return first.name if first and not first.uses_addresses else None
+        is_bare = first and (
+            first.uses_addresses or first.name in ((self.twin and self.twin.target.triton) or ())
+        )
+        return first.name if first and not is_bare else None
 
     @cached_property
     def _programs(self) -> list[Program]:
@@ -140,21 +136,72 @@ class Subject:
         """The globals and attributes that all that code mentions."""
         return {name for p in self._programs for name in p.fingerprint.snapshot.names()}
 
+    def tests_for(self, label: int) -> bool:
+        """Whether an op in PyTorch or JAX has that integer in its code."""
+        states = (s for p in self._programs for s in p.fingerprint.snapshot.functions.values())
+        written = (k for s in states if s.users for k in s.code.co_consts if type(k) is int)
+        return bool(self.twin) and label in written
+
     @cached_property
+    def interprets(self) -> bool:
+        """Whether it can launch a Triton kernel."""
+
+        def pieces(definition: Definition) -> list[Any]:
+            attached = (each.value.code for each in definition.attached.values())
+            return [definition.code, definition.parts.get("target"), *attached]
+
+        return any(
+            detection.uses_triton(code, program.fingerprint.snapshot)
+            for program in self._programs
+            for code in pieces(program.definition)
+        )
+
+    @property
+    def inspection(self) -> inspection.Inspection:
+        return inspection.current.get() or inspection.Inspection()
+
+    @cached_property
+    def _launches(self) -> bool:
+        definitions = [program.definition for program in self._programs]
+        return any(k.uses_addresses for d in definitions for k in (*d.kernels.values(), *d.native))
+
+    @property
     def uses_addresses(self) -> bool:
-        return any(k.uses_addresses for p in self._programs for k in p.definition.kernels.values())
+        return self._launches or self.interprets
 
     @cached_property
     def has_raw_python(self) -> bool:
-        return self.can_crash and not self.uses_addresses
+        return self.can_crash and not self._launches
 
     @cached_property
     def can_crash(self) -> bool:
         return any(
             kernel.can_crash(program.fingerprint.snapshot)
             for program in self._programs
-            for kernel in program.definition.kernels.values()
+            for kernel in (*program.definition.kernels.values(), *program.definition.native)
         )
+
+    @cached_property
+    def _hides_its_raises(self) -> bool:
+        """Compiled code leaves no frame, and a library's own function has none of its own."""
+        snapshot = self.program.fingerprint.snapshot
+        target = self.twin.target.code if self.twin else self.program.definition.code
+        home = sys.modules.get(getattr(target, "__module__", None) or type(target).__module__)
+        written = any(state.users for state in snapshot.functions.values())
+        is_library = not written and refusals.is_library(getattr(home, "__dict__", {}))
+        return is_library or "numba" in snapshot.packages()
+
+    def might_decline(self, error: BaseException) -> bool:
+        """Whether it could be the op's way of saying that it does not take such a call."""
+        theirs = self.twin.target.host.refusals if self.twin else ()
+        by_library = isinstance(error, theirs) and not isinstance(error, WorkbenchError)
+        by_numba = type(error).__module__.startswith("numba.")
+        return by_library or by_numba or refusals.could_be_deliberate(error)
+
+    def declines(self, error: BaseException) -> bool:
+        """Whether it surely is."""
+        hidden = self._hides_its_raises and self.might_decline(error)
+        return hidden or refusals.is_deliberate(error)
 
     def new_holder(self) -> _native.Holder:
         looking.drop_stand_ins()
@@ -174,6 +221,8 @@ class Subject:
 
         It holds zeros unless told otherwise, so that only one check sees uninitialised memory.
         """
+        if not self.interprets:  # The memory check can say more about those.
+            self.inspection.fill = inspection.GARBAGE if fill else 0
         return _native.scrutinize(fill, fence or self.fence, self.has_raw_python)
 
     def run(
@@ -185,10 +234,11 @@ class Subject:
         holder: _native.Holder | None = None,
     ) -> Run:
         """Unless `shielded`, a write or a wrong infer rule does not stop it, and is not hidden."""
-        holder = holder or self.holder()
+        holder, self.inspection.configuration = holder or self.holder(), case.configuration[0]
         record = holder.observe if shielded else holder.expose
         arguments = case.arguments(self.schema)
-        recorded = limits.limited(lambda: record(*arguments, backend or case.backends[0]))
+        with calling_with(case.arrays) if self.twin else contextlib.nullcontext():
+            recorded = limits.limited(lambda: record(*arguments, backend or case.backends[0]))
         return Run(self.schema, *recorded[1:])
 
     def results(self, case: Case, backend: str | None = None) -> dict[str, Array]:
@@ -199,12 +249,24 @@ class Subject:
         prepared = self.program.prepare(self.holder(), "infer", *specs)
         return flat(prepared.outputs or []) if prepared else []
 
+    def require_reference_for(self, case: Case) -> None:
+        """Raise as a NumPy op's reference does, when it is given an attribute that it lacks."""
+        ignored = case.varied and self.twin and {*case.varied} & self.reference.ignored  # type: ignore[union-attr]
+        if ignored:
+            raise TypeError(f"it has no parameter {min(ignored)!r}")
+
     def call_reference(self, case: Case) -> tuple[Ports[Array], Any]:
-        """The inputs as the reference left them, and what it returned.
+        """The inputs as the reference left them, and what it returned."""
+        inputs, call = self.reference_call(case)
+        return inputs, limits.limited(call)
+
+    def reference_call(self, case: Case) -> tuple[Ports[Array], Callable[[], Any]]:
+        """New inputs, and the reference's call on them.
 
         It need not take the attributes that keep the example's values.
         """
         assert self.reference is not None
+        self.require_reference_for(case)
         schema, inputs = self.schema, case.contiguous().laid_out()
         defaults = {a.name: a.default for a in schema.attributes if a.has_default}
         attrs = copied(defaults | case.attrs)
@@ -220,18 +282,4 @@ class Subject:
             wanted |= {*case.attrs}
         while args and args[-1] is None:
             args = args[:-1]
-        return inputs, self.reference(*args, **{k: attrs[k] for k in named if k in wanted})
-
-
-def holder_arguments(op: Op) -> dict[str, Any]:
-    """Empty if the op's class can do without, and otherwise those of its newest open holder."""
-    misfit = op._program().definition.misfit({})
-    if not misfit:
-        return {}
-    for holder in reversed(list(op._bench.holders.values())):
-        if holder._lineage is op._lineage and holder._native.arguments:
-            return dict(holder._native.arguments)
-    raise CallError(
-        f"[{op.name}] cannot be made without arguments ({misfit}). Give them defaults, or "
-        "keep an op.holder(...) open, whose arguments are then used."
-    )
+        return inputs, partial(self.reference, *args, **{k: attrs[k] for k in named if k in wanted})

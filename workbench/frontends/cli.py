@@ -8,6 +8,7 @@ from pathlib import Path
 
 from workbench.errors import WorkbenchError
 from workbench.frontends import embedding, lab
+from workbench.runtime.examples import CHECK_NAMES
 
 _EXIT_CODES = (
     "exit status: 0 if all is well, 1 if a check or a cell failed, 2 if something could not be "
@@ -30,6 +31,22 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--junit-xml", type=Path, metavar="FILE", help="also write the results here")
     check.add_argument("--scheduler", metavar="ADDRESS", help="run the checks on this Dask cluster")
     check.add_argument("--seed", type=int, default=0, help="for the generated cases (default: 0)")
+    check.add_argument("--json", type=Path, metavar="FILE", help="also write the reports here")
+    check.add_argument(
+        "--require",
+        action="append",
+        default=[],
+        choices=CHECK_NAMES,
+        metavar="CHECK",
+        help="fail each op for which this check did not run and pass in full (repeatable)",
+    )
+    check.add_argument(
+        "-k",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="check only the ops with this in their name (repeatable)",
+    )
 
     listing = command("list", "print the ops of a file, folder or package")
     listing.add_argument("path", metavar="PATH")
@@ -55,18 +72,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(given: argparse.Namespace, options: list[str]) -> int:
+def _run(given: argparse.Namespace, for_lab: list[str]) -> int:
     if given.command == "lab":
-        lab.launch(given.folder, options)
+        lab.launch(given.folder, for_lab)
     if given.command == "config":
         embedding.show(given.wanted)
         return 0
     from workbench.frontends.ci import command
+    from workbench.frontends.ci.results import Options
 
     if given.command == "list":
         command.list_ops(given.path)
         return 0
-    return command.check(given.paths, given.seed, given.scheduler, given.junit_xml)
+    options = Options(given.seed, given.scheduler, given.require, given.k, bool(given.json))
+    return command.check(given.paths, options, given.junit_xml, given.json)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

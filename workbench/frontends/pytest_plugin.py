@@ -10,9 +10,13 @@ if TYPE_CHECKING:
 
 # What we display that differs between runs or machines, as text and as HTML.
 _VARYING = {
-    r"revision +backend +per call +relative\n[- ]+(\n\d+ .*)*": "timings",
+    r"(?s)revision +backend +per call +relative.*": "timings",
+    r"\d+\.\d% of the time": "a share of the time",
     r"(?s)>per call<.*": ">timings",
     r"(Timing\(revision=.*?seconds=)[^,]*": r"\1",
+    r"\(\d+\s+cases?\)": "(some cases)",
+    r"\s+Time\s+ran\s+out\s+before\s+\d+\s+more\s+cases?\.": "",
+    r"sizes: (\S+\s+\([\d\s,to]*\)(,\s+)?)+": "some sizes",
     r"(wb_kernel(?:\s|<[^>]*>)+)\d+ *": r"\1",
 }
 

@@ -17,7 +17,8 @@ def op(*args, infer=lambda x, *_, **__: x, backward=None, reference=None, option
         if backward:
             made.backward(backward)
         made.example(*args, **attrs)
-        made.reference = reference
+        if reference:
+            made.reference(reference)
         return made
 
     return define
@@ -42,5 +43,5 @@ def sigmoid_of(x):
 
 
 def softmax_of(x, axis=-1):
-    e = np.exp(x - x.max(axis, keepdims=True))
+    e = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     return e / e.sum(axis, keepdims=True)

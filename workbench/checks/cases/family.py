@@ -1,5 +1,6 @@
 """All the calls that can be made from one example, each described by a small recipe."""
 
+import functools
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from workbench.checks import case as cases
-from workbench.checks.case import CONTIGUOUS, ZERO_STRIDE, Case, Doubt
+from workbench.checks.case import AS_GIVEN, CONTIGUOUS, ZERO_STRIDE, Case, Doubt
 from workbench.checks.cases import attributes, values
-from workbench.checks.cases.values import Domain, Floats
-from workbench.schema.dtypes import Array, is_inexact
+from workbench.checks.cases.twists import Twist
+from workbench.checks.cases.values import Domain, Floats, Integers
+from workbench.schema.dtypes import Array, as_dtype, is_inexact
 from workbench.schema.schema import Arity, Schema, flat, nested
 
 #: A flattened input's index and one of its axes; or the name of an attribute that is a size.
 Dimension = tuple[int, int] | str
 Sizes = Mapping[Dimension, int]
-_HALF_EPSILON = 1e-4
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Recipe:
     fitted: bool = True
     doubt: Doubt = Doubt.NONE
     seed: int = 0
+    twists: tuple[Twist, ...] = ()
+    configuration: tuple[int, str] = (0, "")
 
     def resized(self, sizes: Sizes) -> "Recipe":
         style = "usual" if self.values == "example" else self.values
@@ -89,18 +92,32 @@ class Family:
         self.tied = {key for key in self.sizes if isinstance(key, str)}
         self.domains = [self._domain(i) for i in range(len(arrays))]
         self.ties: list[Tie] = []
+        #: How many of the last inputs are a module's own, which are never strided.
+        self.own = 0
+        #: Whether the op is a Triton kernel that casts to float32, and so means to take halves.
+        self.widens = False
+        #: Whether equal calls on the example agree, once that is known.
+        self.is_repeatable: bool | None = None
+        #: The attribute that names a label to ignore, which the labels then always have.
+        self.label = next(filter(attributes.IGNORED.search, self.attrs), None)
 
     def _domain(self, index: int) -> Domain:
         arrays = self.example.arrays
         others: dict[Hashable, int] = {
             key: size
             for key, size in (self.sizes | self.counts).items()
-            if isinstance(key, str) or (key[0] != index and not self._is_twin(index, key[0]))
+            if isinstance(key, str) or (key[0] != index and not self._look_alike(index, key[0]))
         }
         odd = any(other.shape != arrays[index].shape for other in arrays)
         return values.read_domain(arrays[index], others, first=index == 0, odd=odd)
 
-    def _is_twin(self, one: int, other: int) -> bool:
+    def ignore(self, label: int) -> None:
+        """Have it among the labels from here on."""
+        for i, (domain, array) in enumerate(zip(self.domains, self.example.arrays, strict=True)):
+            if isinstance(domain, Integers) and domain.has_labels and array.dtype.kind == "i":
+                self.domains[i] = replace(domain, markers=domain.markers or (label,))
+
+    def _look_alike(self, one: int, other: int) -> bool:
         """Two integer inputs that look alike are operands, and neither indexes the other."""
         a, b = (self.example.arrays[i] for i in (one, other))
         return (a.shape, a.dtype) == (b.shape, b.dtype) and len(self.example.arrays) == 2
@@ -118,7 +135,15 @@ class Family:
 
     def make(self, recipe: Recipe) -> Case | None:
         """None if the recipe asks for something that the domain does not have."""
+        if recipe.layout == AS_GIVEN:
+            case = (
+                self.make(replace(recipe, layout=CONTIGUOUS))
+                if recipe.values == "example"
+                else None
+            )
+            return case and replace(case, layouts=self.example.strides, given=self.is_given(recipe))
         rng = np.random.default_rng([self.example.seed, recipe.seed])
+        other = rng.spawn(1)[0] if recipe.twists else rng  # So that the rest is as it was.
         attrs = self._attributes(recipe)
         sizes: dict[Any, int] = {
             **self.counts,
@@ -130,16 +155,25 @@ class Family:
             ports.append(port := list[Array]())
             for i in indices:
                 focused = recipe.focus in (None, i)
-                array = self._draw(rng, i, shapes[i], recipe, focused, sizes)
+                draw = functools.partial(self._draw, i, recipe, focused, sizes)
+                array = draw(rng, shapes[i])
+                for twist in (each for each in recipe.twists if i in each.inputs):
+                    if array is not None:
+                        array = twist.apply(array, functools.partial(draw, other), sizes, other)
                 if array is None:
                     return None
                 layout = recipe.layout if focused and array.ndim and array.size > 1 else CONTIGUOUS
-                if layout == ZERO_STRIDE and (self.mutated[i] or self.domains[i].structured):
+                is_own = i >= len(self.domains) - self.own
+                if is_own or (
+                    layout == ZERO_STRIDE and (self.mutated[i] or self.domains[i].structured)
+                ):
                     layout = CONTIGUOUS
                 port.append(cases.repeat_first(array) if layout == ZERO_STRIDE else array)
                 layouts.append(CONTIGUOUS if layout == "transposed" and array.ndim < 2 else layout)
         varied = tuple(k for k, v in attrs.items() if v is not self.attrs[k])
         made = flat(ports)
+        if recipe.values == "confident" and recipe.focus is None and len(made) == len(self.domains):
+            self._make_right(made)
         empty = any(a.size == 0 for a in made) or (recipe.count == 0 and bool(self.dynamic))
         wild = recipe.values in values.EXTREME and not self.floats
         return replace(
@@ -148,15 +182,44 @@ class Family:
             attrs=self.example.attrs | {name: attrs[name] for name in varied},
             layouts=() if set(layouts) <= {CONTIGUOUS} else tuple(layouts),
             values=recipe.values,
-            given=recipe == self.original,
+            given=self.is_given(recipe),
+            configuration=recipe.configuration,
+            upstream=self.example.upstream if self.is_given(recipe) else (),
             doubt=max(recipe.doubt, Doubt.SOME if recipe.attrs or empty or wild else Doubt.NONE),
             varied=varied,
             strained=self._strains(recipe, made),
+            twists=tuple(twist.kind for twist in recipe.twists),
         )
+
+    def _make_right(self, arrays: list[Array]) -> None:
+        """Roll each row of the first input so that its largest value is at the row's label."""
+        for labels, domain in zip(arrays, self.domains, strict=True):
+            is_labels = isinstance(domain, Integers) and domain.has_labels
+            if (
+                is_labels
+                and self.floats[:1] == [0]
+                and arrays[0].ndim
+                and labels.shape == arrays[0].shape[:-1]
+            ):
+                scores, width = arrays[0], arrays[0].shape[-1]
+                shifts = (
+                    (scores.argmax(-1) - labels.astype(int))[..., None] if scores.size else None
+                )
+                if shifts is not None and not self.domains[0].structured:
+                    scores[...] = np.take_along_axis(
+                        scores, (np.arange(width) + shifts) % width, -1
+                    )
 
     @property
     def original(self) -> Recipe:
         return Recipe(self.sizes, "example")
+
+    def is_given(self, recipe: Recipe) -> bool:
+        """Whether it is the user's own call, with its strides or without."""
+        return recipe.values == "example" and recipe in (
+            self.original,
+            replace(self.original, layout=AS_GIVEN),
+        )
 
     def _attributes(self, recipe: Recipe) -> dict[str, Any]:
         attrs = {k: v for k, v in recipe.sizes.items() if isinstance(k, str) and v != self.attrs[k]}
@@ -185,30 +248,40 @@ class Family:
 
     def _draw(
         self,
-        rng: np.random.Generator,
         index: int,
-        shape: tuple[int, ...],
         recipe: Recipe,
         focused: bool,
         sizes: Mapping[Any, int],
+        rng: np.random.Generator,
+        shape: tuple[int, ...],
     ) -> Array | None:
         like = self.example.arrays[index]
         style = recipe.values if focused else "usual"
-        own = recipe.values == "example"
-        drawn = like if own else self.domains[index].draw(rng, shape, style, sizes)
+        domain = self.domains[index]
+        if self.label and isinstance(domain, Integers) and domain.has_labels:
+            ignored = recipe.attrs.get(self.label, self.attrs[self.label])
+            if type(ignored) is int and np.can_cast(np.min_scalar_type(ignored), like.dtype):
+                domain = replace(domain, markers=(ignored,))
+            elif self.label in recipe.attrs:
+                domain = replace(domain, markers=())
+        if recipe.values == "example" and not recipe.dtype:
+            return like
+        drawn = like if recipe.values == "example" else domain.draw(rng, shape, style, sizes)
         if drawn is None:
             return None
         dtype = like.dtype
         if recipe.dtype and is_inexact(dtype):
             wide = recipe.dtype == "float64"
-            dtype = np.dtype(recipe.dtype if cases.is_real(like) else "c16" if wide else "c8")
+            dtype = as_dtype(recipe.dtype if cases.is_real(like) else "c16" if wide else "c8")
         with np.errstate(all="ignore"):
             cast = np.asarray(drawn).astype(dtype, copy=False)
         return cast if cases.is_finite([cast]) == cases.is_finite([np.asarray(drawn)]) else None
 
     def _strains(self, recipe: Recipe, arrays: list[Array]) -> bool:
         stick = self.example.yardstick
-        if not stick.epsilon < _HALF_EPSILON < cases.epsilon(arrays):
+        if not stick.epsilon < cases.HALF < cases.epsilon(arrays):
+            return False
+        if self.widens and recipe.values == "larger":
             return False
         short = all(size <= 16 for a in arrays for size in a.shape)
         return not (recipe.values == "usual" and short and 0.05 <= stick.input_scale <= 10)

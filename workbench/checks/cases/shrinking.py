@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.checks.case import CONTIGUOUS
+from workbench.checks.cases.explorer import Trial
 from workbench.checks.cases.family import Recipe, Tie
-from workbench.checks.cases.survey import LADDER, Trial
+from workbench.checks.cases.variations import LADDER
 
 _DRAWS = 3
 
@@ -19,14 +20,18 @@ def shrink(trial: Trial, fails: Callable[[Recipe], bool]) -> None:
         "toggled": frozenset(),
         "count": None,
         "dtype": None,
+        "configuration": (0, ""),
     }
     if recipe.values != "example":
         plain["values"] = "usual"
     changes = [{field: value} for field, value in plain.items()]
-    for change in changes + [{"count": 1}, {"count": 2}] * bool(trial.family.dynamic):
+    for change in changes + ([{"count": 1}, {"count": 2}] if trial.family.dynamic else []):
         simpler = replace(recipe, **change)
         if simpler != recipe and (recipe.count != 1 or "count" not in change) and fails(simpler):
             recipe = simpler
+    for twist in recipe.twists if len(recipe.twists) + len(recipe.attrs) > 1 else ():
+        simpler = replace(recipe, twists=tuple(t for t in recipe.twists if t is not twist))
+        recipe = simpler if fails(simpler) else recipe
     for name in list(recipe.attrs):
         simpler = replace(recipe, attrs={k: v for k, v in recipe.attrs.items() if k != name})
         recipe = simpler if fails(simpler) else recipe

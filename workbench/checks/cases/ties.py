@@ -9,8 +9,14 @@ from workbench.checks.cases.family import Dimension, Family, Sizes, Tie
 _MOST_TRIALS = 48
 
 
-def find_ties(family: Family, base: Sizes, runs: Callable[[Sizes], bool]) -> list[Tie]:
-    """`runs` says whether the op takes `base` with some sizes changed. Fixed ones are left out."""
+def find_ties(
+    family: Family, base: Sizes, runs: Callable[[Sizes], bool], refuses: Callable[[Sizes], bool]
+) -> list[Tie]:
+    """Fixed dimensions are left out.
+
+    `runs` says whether the op takes `base` with some sizes changed, and `refuses` whether it tests
+    for those sizes itself.
+    """
     ties, stuck = [], []
     for size in dict.fromkeys(base.values()):
         group = [each for each in base if base[each] == size]
@@ -23,8 +29,10 @@ def find_ties(family: Family, base: Sizes, runs: Callable[[Sizes], bool]) -> lis
         is_free = free(group)
         for part in itertools.islice(_parts(family, group), _MOST_TRIALS):
             rest = [each for each in group if each not in part]
+            if not (rest and set(part) <= set(group) and free(part)):
+                continue
             # A kernel that reads only as much as one side has would take just one of these.
-            if rest and set(part) <= set(group) and free(part) and (not is_free or free(rest)):
+            if not is_free or free(rest) or refuses(dict.fromkeys(rest, other)):
                 ties.append(Tie(dict.fromkeys(part, (1, 0))))
                 group = rest
         if is_free:
@@ -49,7 +57,9 @@ def _parts(family: Family, group: list[Dimension]) -> Iterator[tuple[Dimension, 
 def _related(stuck: list[list[Dimension]], base: Sizes, runs: Callable[[Sizes], bool]) -> list[Tie]:
     """Groups that cannot change alone, but can in proportion, or at a fixed distance."""
     ties: list[Tie] = []
-    trials = [*itertools.combinations(stuck, 2)][:_MOST_TRIALS] + [tuple(stuck)] * (len(stuck) > 2)
+    trials = [*itertools.combinations(stuck, 2)][:_MOST_TRIALS] + (
+        [tuple(stuck)] if len(stuck) > 2 else []
+    )
     for groups in trials:
         members = [each for group in groups for each in group]
         if any(each in tie.members for tie in ties for each in members):

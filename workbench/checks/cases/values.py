@@ -26,6 +26,9 @@ STYLES: dict[str, Callable[[Random, Shape], Any]] = {
     ),
     "tied": lambda rng, shape: rng.integers(-5, 6, shape) / 2,
     "equal": lambda rng, shape: np.full(shape, rng.choice([0.5, 1.0, 2.0])),
+    "confident": lambda rng, shape: (
+        rng.normal(0, 1, shape) + 12 * OneHot().draw(rng, shape, "", {})
+    ),
     "zero": lambda rng, shape: np.zeros(shape),
     "tiny": lambda rng, shape: rng.normal(0, 3e-4, shape),
     "large": lambda rng, shape: rng.uniform(-120, 120, shape),
@@ -71,6 +74,9 @@ def _structure(array: Array) -> str:
     wide = widen(array)
     if wide.min() >= 0 and np.allclose(wide.sum(-1), 1, rtol=0, atol=2e-3):
         return "simplex"
+    half = array.shape[-1] // 2
+    if half > 1 and np.ptp(wide, -1).any() and np.array_equal(wide[..., :half], wide[..., half:]):
+        return "repeated"  # As the angles of a rotary embedding are.
     if array.ndim < 2 or array.shape[-1] != array.shape[-2] or wide.min() == wide.max():
         return ""
     if np.allclose(wide, wide.mT, rtol=1e-6, atol=0):
@@ -95,8 +101,8 @@ class OneHot:
     structured = True
 
     def draw(self, rng: Random, shape: Shape, style: str, sizes: Mapping[Any, int]) -> Array:
-        scores = rng.random(shape)
-        return np.asarray(scores == scores.max(-1, keepdims=True, initial=0))
+        scores = np.asarray(rng.random(shape))
+        return np.asarray(scores == scores.max(-1 if shape else None, keepdims=True, initial=0))
 
 
 @dataclass(frozen=True)
@@ -143,6 +149,11 @@ class Floats:
         if style in STYLES and self.structure in ("", "symmetric"):
             drawn = np.asarray(STYLES[style](rng, shape))
             values = np.where(self._has(drawn), drawn, np.where(self._has(-drawn), -drawn, usual))
+        if style == "zero" and self.structure == "simplex":
+            is_kept = (rng.random(shape) < 0.6) | (
+                values == values.max(-1, keepdims=True, initial=0)
+            )
+            values = values * is_kept
         if self.specials:
             values = np.where(rng.random(shape) < 0.2, rng.choice(self.specials, shape), values)
         return self._arrange(values)
@@ -157,6 +168,8 @@ class Floats:
         if self.structure == "simplex":
             return np.asarray(values / values.sum(-1, keepdims=True))
         size = values.shape[-1]
+        if self.structure == "repeated":
+            return None if size % 2 else np.concatenate([values[..., : size // 2]] * 2, -1)
         if values.shape[-2] != size:
             return None
         diagonal = np.eye(size) * (size + 1) * max(abs(self.least), abs(self.most))
@@ -202,7 +215,7 @@ class Integers:
         least, most = values[len(markers)], values[-1]
         reach = max(most, -least - 1)
         bounds = {key: int(size > reach) for key, size in sizes.items() if size >= reach}
-        structure = "sorted" * is_sorted
+        structure = "sorted" if is_sorted else ""
         if array.ndim == 1 and array.size > 1 and values == list(range(array.size)):
             structure = "permutation" if array.size in sizes.values() else structure
         labels = len(values) < array.size and array.size in sizes.values()  # One for each row.
@@ -217,11 +230,15 @@ class Integers:
     def structured(self) -> bool:
         return bool(self.structure)
 
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.bounds) and self.structure != "offsets"
+
     def draw(self, rng: Random, shape: Shape, style: str, sizes: Mapping[Any, int]) -> Array | None:
         room = min(
             (sizes[key] - gap for key, gap in self.bounds.items() if key in sizes), default=None
         )
-        if self.structure == "permutation":
+        if self.structure == "permutation" and len(shape) == 1:
             return rng.permutation(shape[0]) if room is None or room >= shape[0] - 1 else None
         most = self.most
         if room is not None:
@@ -242,10 +259,10 @@ class Integers:
             values = np.where(values == 0, least, values)
         if self.markers:
             values = np.where(rng.random(shape) < 0.2, self.markers[0], values.astype(np.int64))
-        if self.structure:
+        if self.structure and values.ndim:
             values = np.sort(values)
         if self.structure == "offsets":
-            if len(values) < 2:
+            if values.ndim != 1 or len(values) < 2:
                 return None
             values[[0, -1]] = 0, most
         return values

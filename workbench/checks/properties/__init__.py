@@ -1,26 +1,10 @@
 """The checks, each of which gives a verdict on one case at a time."""
 
-from workbench.checks.properties import (
-    aliasing,
-    determinism,
-    gradient,
-    layout,
-    memory,
-    mutation,
-    precision,
-    reference,
-    shape,
-)
+import importlib
+
 from workbench.checks.properties.verdict import Check
+from workbench.runtime.examples import CHECK_NAMES
 
 CHECKS: dict[str, Check] = {
-    "shape": shape.CHECK,
-    "layout": layout.CHECK,
-    "mutation": mutation.CHECK,
-    "aliasing": aliasing.CHECK,
-    "determinism": determinism.CHECK,
-    "reference": reference.CHECK,
-    "precision": precision.CHECK,
-    "gradient": gradient.CHECK,
-    "memory": memory.CHECK,
+    name: importlib.import_module(f"{__name__}.{name}").CHECK for name in CHECK_NAMES
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.checks.case import widen
-from workbench.checks.properties.slopes import Probe
+from workbench.checks.properties.slopes import InputProbe
 from workbench.errors import ContractError
 from workbench.schema.dtypes import Array
 
@@ -24,7 +24,7 @@ def of_contract_error(error: ContractError) -> str:
 
 
 def of_wrong_values(
-    probe: Probe, gradient: Array, backward: Callable[[list[Array | None]], list[Array | None]]
+    probe: InputProbe, gradient: Array, backward: Callable[[list[Array | None]], list[Array | None]]
 ) -> str:
     """`backward` gives the gradients for other upstream gradients."""
 
@@ -59,7 +59,7 @@ def _misses_a_corner(for_upstream: Callable[[Callable[[Array], Array]], Array]) 
     return bool(for_upstream(only(0)).any() != for_upstream(only(-1)).any())
 
 
-def _factor(probe: Probe, gradient: Array) -> float | None:
+def _factor(probe: InputProbe, gradient: Array) -> float | None:
     """The ratio of the rule's slope to the true one, if it is the same in every direction."""
     rng = np.random.default_rng(0)
     slopes = [s for _ in range(6) if (s := probe.slope(probe.direction(rng), probe.steps[0]))]

@@ -1,19 +1,21 @@
 """The backward rule agrees with finite differences, whatever upstream gradient it is given."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workbench.checks import case as cases
 from workbench.checks.case import LAYOUTS, ZERO_STRIDE, Case, is_real, widen
+from workbench.checks.cases.twists import RANKS
 from workbench.checks.cases.values import EXACT, EXTREME
 from workbench.checks.properties import causes
 from workbench.checks.properties.determinism import disturbed
 from workbench.checks.properties.rounding import differences
-from workbench.checks.properties.slopes import Probe, Slope
+from workbench.checks.properties.slopes import InputProbe, Slope
 from workbench.checks.properties.verdict import (
     PASSED,
     SKIPPED,
@@ -23,9 +25,12 @@ from workbench.checks.properties.verdict import (
     random_upstream,
     spell_number,
 )
-from workbench.checks.subject import Run, Subject, declines, is_write, spell_error
+from workbench.checks.refusals import is_write, spell_error
+from workbench.checks.subject import Run, Subject
 from workbench.errors import ContractError
+from workbench.interpreter.inspection import OutOfBounds
 from workbench.schema.dtypes import Array
+from workbench.schema.rules import wanting
 from workbench.schema.schema import flat, labelled, nested
 
 KINK = Verdict("skipped", "cases at a kink, or at the edge of the domain, were set aside")
@@ -41,14 +46,19 @@ class _Pass:
     run: Run
     upstream: list[Array | None]
 
+    @functools.cached_property
+    def usual(self) -> list[Array | None]:
+        return self.gradients()
+
     @staticmethod
     def of(subject: Subject, case: Case) -> "_Pass":
-        for each in (case.widened(), case):
+        half = [case.widened("float32")] if cases.epsilon(case.arrays) > cases.HALF else []
+        for each in (case.widened(), *half, case):
             try:
                 run = subject.run(each.contiguous())
                 run = Run(run.schema, run.instance, run.inputs, run.attributes, _copies(run))
-                found = _Pass(subject, each, run, flat(random_upstream(run.outputs, case.seed)))
-                found.gradients()
+                found = _Pass(subject, each, run, _upstream(each, flat(run.outputs)))
+                found.usual  # noqa: B018
                 break
             except Exception:
                 if each is case:
@@ -63,15 +73,26 @@ class _Pass:
             self.run.backward(inputs, nested(map(len, self.run.outputs), upstream or self.upstream))
         )
 
-    def probes(self) -> Iterator[tuple[str, Probe, Array | None]]:
+    def probes(self) -> Iterator[tuple[str, InputProbe, Array | None]]:
         labels = labelled(self.subject.schema.inputs, self.case.inputs)
         outputs = flat(self.run.outputs)
-        for i, ((label, x), gradient) in enumerate(
-            zip(labels.items(), self.gradients(), strict=True)
-        ):
+        for i, ((label, x), gradient) in enumerate(zip(labels.items(), self.usual, strict=True)):
             if is_real(x) and x.size and label not in getattr(self.subject.twin, "state", ()):
-                probe = Probe(self.subject, self.case.contiguous(), i, outputs, self.upstream)
+                probe = InputProbe(self.subject, self.case.contiguous(), i, outputs, self.upstream)
                 yield label, probe, None if gradient is None else widen(gradient)
+
+
+def _upstream(case: Case, outputs: list[Array]) -> list[Array | None]:
+    """The recorded ones, scaled to about 1 as the tolerances expect, or else random ones."""
+    scale = cases.magnitude(each for each in case.upstream if each is not None)
+    if not scale or len(case.upstream) != len(outputs):
+        return flat(random_upstream([outputs], case.seed))
+    return [
+        np.asarray(widen(g) / scale if g is not None else np.zeros(y.shape)).astype(y.dtype)
+        if is_real(y)
+        else None
+        for g, y in zip(case.upstream, outputs, strict=True)
+    ]
 
 
 def _copies(run: Run) -> list[list[Array]]:
@@ -79,6 +100,14 @@ def _copies(run: Run) -> list[list[Array]]:
 
 
 def _verdict(subject: Subject, case: Case) -> Verdict:
+    verdict = _judged(subject, replace(case, upstream=()))
+    if verdict.status != "failed" and case.upstream and not case.layouts:
+        recorded = _judged(subject, case)
+        return recorded if recorded.status == "failed" else verdict
+    return verdict
+
+
+def _judged(subject: Subject, case: Case) -> Verdict:
     try:
         run = subject.run(case)
         if any(a.dtype.kind == "c" for a in case.arrays + flat(run.outputs)):
@@ -86,15 +115,23 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
         if not any(map(is_real, flat(run.outputs))):
             return SKIPPED
         run.backward(case.laid_out(), random_upstream(run.outputs, case.seed))
+        del run  # It may be large.
         both = _Pass.of(subject, case)
         return _against_differences(both) if not case.layouts else _in_this_layout(both)
+    except OutOfBounds:
+        return SKIPPED  # It is for the memory check.
     except Exception as error:
         if is_write(error):
             return Verdict("skipped", "backward writes to an array that it is given")
         if isinstance(error, ContractError):
             return Verdict("failed", error._problem)
         raised = f"backward raised {spell_error(error)}"
-        if declines(error) and not case.given:
+        # Few Triton kernels are written for float64.
+        is_wider = (
+            subject.interprets
+            and cases.epsilon(case.arrays) < cases.DOUBLE < case.yardstick.epsilon
+        )
+        if (subject.might_decline(error) or is_wider) and not case.given:
             return Verdict("skipped", f"on some cases that the kernel takes, {raised}")
         return Verdict("failed" if not case.doubt else "skipped", raised)
 
@@ -103,32 +140,39 @@ def _against_differences(both: _Pass) -> Verdict:
     case, verdicts, missing = both.case, [], []
     if cases.is_finite(case.arrays) and not cases.is_finite(flat(both.run.outputs)):
         return KINK
-    if case.strained and cases.epsilon(case.arrays) > 1e-4:
+    if case.strained and cases.epsilon(case.arrays) > cases.HALF:
         return SKIPPED
     expected = _by_reference(both)
     for label, probe, gradient in both.probes():
         if gradient is None:
             missing.append(repr(label))
         elif (verdict := _judge(label, probe, gradient, expected[probe.index])).status == "failed":
-            return verdict
+            given = [each for each in both.upstream if each is not None]
+            names = [f"upstream gradient {i}" for i in range(len(given))]
+            upstream = dict(zip(names if given[1:] else ["upstream gradient"], given, strict=True))
+            return verdict._replace(arrays={**upstream, **verdict.arrays})
         else:
             verdicts.append(verdict)
-    if failure := _with_other_upstream_layouts(both) or _after_another_call(both):
-        return failure
+    # These seldom depend on sizes, so a quarter of the other sizes is enough.
+    is_sampled = case.values == "example" or sum(a.size for a in case.arrays) % 4 == 0
+    for more in (_with_other_upstream_layouts, _after_another_call, _one_at_a_time):
+        if verdicts and (is_sampled or case.varied) and (failure := more(both)):
+            return failure
     remark = next((verdict.message for verdict in verdicts if verdict.message), "")
     remark = f"backward gives no gradient for {', '.join(missing)}" if missing else remark
-    return Verdict("passed" if PASSED in verdicts else "skipped", remark)
+    return Verdict("passed" if PASSED in verdicts else "skipped", remark, partial=bool(missing))
 
 
 def _by_reference(both: _Pass) -> list[Array | None]:
     """The reference's gradients, where its library can take them."""
     case = both.case
     with contextlib.suppress(Exception):
+        both.subject.require_reference_for(case)
         return list(both.subject.reference.gradients(case.arrays, case.attrs, both.upstream))  # type: ignore[union-attr]
     return [None] * len(case.arrays)
 
 
-def _judge(label: str, probe: Probe, gradient: Array, expected: Array | None) -> Verdict:
+def _judge(label: str, probe: InputProbe, gradient: Array, expected: Array | None) -> Verdict:
     if expected is None:
         return _compare(label, probe, gradient)
     if not cases.is_finite([expected]):
@@ -142,7 +186,8 @@ def _judge(label: str, probe: Probe, gradient: Array, expected: Array | None) ->
         return PASSED
     # At a kink each side may choose its own slope, and at extremes either may be the less exact.
     ordinary = probe.case.values not in ("example", *EXACT, *EXTREME)
-    if ordinary or _compare(label, probe, gradient).status == "failed":
+    is_lost = probe.case.values not in EXTREME and not cases.is_finite([gradient])
+    if ordinary or is_lost or _compare(label, probe, gradient).status == "failed":
         return _differs(name, gradient, expected, errors)
     return KINK
 
@@ -151,10 +196,11 @@ def _differs(name: str, gradient: Array, expected: Array, errors: Array) -> Verd
     at = np.unravel_index(np.argmax(errors), errors.shape)
     place = f" at {list(map(int, at))}" if at else ""
     found = f"is {gradient[at]:.4g}, but the reference's is {float(expected[at]):.4g}"
-    return Verdict("failed", f"{name}{place} {found}", heat_map(name, errors))
+    both = {"got": gradient, "expected": expected}
+    return Verdict("failed", f"{name}{place} {found}", heat_map(name, errors), arrays=both)
 
 
-def _compare(label: str, probe: Probe, gradient: Array) -> Verdict:
+def _compare(label: str, probe: InputProbe, gradient: Array) -> Verdict:
     rng = np.random.default_rng([probe.case.seed, probe.index])
     direction = probe.direction(rng)
     gradient = np.where(np.isfinite(probe.point), gradient, 0)
@@ -163,6 +209,8 @@ def _compare(label: str, probe: Probe, gradient: Array) -> Verdict:
     rtol = 1e-2 if probe.case.values in EXTREME else max(1e-4, 30 * probe.spacing)
     scale = float(np.linalg.norm(np.nan_to_num(gradient * direction, posinf=0, neginf=0)))
     floor = max(1e-6, 10 * probe.spacing) * float(np.linalg.norm(direction))
+    if probe.subject.twin and probe.case.values in EXTREME:  # It may compute in float32 inside.
+        floor *= max(1.0, 0.1 * cases.magnitude(probe.case.arrays) ** 2)
     allowed = max(rtol, probe.subject.rtol or 0) * scale + floor
 
     def gap(slope: Slope) -> float:
@@ -184,14 +232,16 @@ def _compare(label: str, probe: Probe, gradient: Array) -> Verdict:
     if not pairs:
         return KINK
     doubt, step, best = min(pairs, key=lambda pair: pair[:2])
-    sure = gap(best) > 4 * doubt + allowed and doubt <= 0.1 * max(scale, abs(best.value)) + floor
+    # A huge gradient, as at a jump, must not make rough slopes look settled.
+    size = max(min(scale, float(np.linalg.norm(direction))), abs(best.value))
+    sure = gap(best) > 4 * doubt + allowed and doubt <= 0.1 * size + floor
     nearer = any(gap(slope) < 0.2 * gap(best) for slope in slopes.values())
     if not sure or nearer or not probe.is_smooth(step, gap(best), rng):
         return KINK
     return _failure(label, probe, gradient, best, step)
 
 
-def _failure(label: str, probe: Probe, gradient: Array, slope: Slope, step: float) -> Verdict:
+def _failure(label: str, probe: InputProbe, gradient: Array, slope: Slope, step: float) -> Verdict:
     name = f"the gradient of {label!r}"
     numeric = probe.numeric_gradient(step) if gradient.size <= _MOST_TO_DRAW else None
     if numeric is None:
@@ -205,7 +255,8 @@ def _failure(label: str, probe: Probe, gradient: Array, slope: Slope, step: floa
     found = f"is {gradient[at]:.4g}, but finite differences give {numeric[at] + 0:.4g}"
     if f"{gradient[at]:.4g}" == f"{numeric[at]:.4g}":
         found += f", a difference of {errors[at]:.2g}"
-    return Verdict("failed", f"{name}{place} {found}", heat_map(name, errors))
+    both = {"got": gradient, "expected": numeric}
+    return Verdict("failed", f"{name}{place} {found}", heat_map(name, errors), arrays=both)
 
 
 def _changed(
@@ -229,7 +280,7 @@ def _in_this_layout(both: _Pass) -> Verdict:
     run = both.subject.run(both.case)
     actual = flat(run.backward(both.case.laid_out(), nested(map(len, run.outputs), both.upstream)))
     when = "when the inputs have this layout"
-    return _changed(both, both.gradients(), actual, when, causes.STRIDES) or SKIPPED
+    return _changed(both, both.usual, actual, when, causes.STRIDES) or SKIPPED
 
 
 def _with_other_upstream_layouts(both: _Pass) -> Verdict | None:
@@ -242,9 +293,8 @@ def _with_other_upstream_layouts(both: _Pass) -> Verdict | None:
         ]
         strided = [u if u is None else cases.lay_out(u, layout) for u in values]
         when = f"when the upstream gradient is {layout}"
-        if failure := _changed(
-            both, both.gradients(values), both.gradients(strided), when, causes.STRIDES
-        ):
+        expected = both.gradients(values) if layout == ZERO_STRIDE else both.usual
+        if failure := _changed(both, expected, both.gradients(strided), when, causes.STRIDES):
             return failure
     return None
 
@@ -259,6 +309,27 @@ def _after_another_call(both: _Pass) -> Verdict | None:
         subject.run(disturbed(case), holder=holder)
     when = "if another call comes before the backward pass"
     return _changed(both, before, later.gradients(), when, causes.STATE)
+
+
+def _one_at_a_time(both: _Pass) -> Verdict | None:
+    """As when the other inputs are frozen."""
+    ports = both.case.inputs
+    if not both.case.given or len(ports) < 2 or both.subject.compiles:
+        return None
+    expected = both.usual
+    for only, declared in enumerate(both.subject.schema.inputs[:8]):
+        with wanting([index == only for index in range(len(ports))]):
+            found = nested(map(len, ports), both.gradients())
+        pairs = zip(found[only], nested(map(len, ports), expected)[only], strict=True)
+        found = [[None] * len(port) for port in ports]
+        found[only] = [
+            want if want is None else np.zeros_like(want) if got is None else got
+            for got, want in pairs
+        ]
+        when = f"when only {declared.name!r} needs one"
+        if failure := _changed(both, expected, flat(found), when, ""):
+            return failure
+    return None
 
 
 def _diagnose(subject: Subject, case: Case) -> str:
@@ -284,5 +355,7 @@ CHECK = Check(
     compares=True,
     per_kernel=False,  # They share one backward rule.
     remarks=lambda _, seen: seen[:3],
+    weight=3,
+    takes=lambda case: not case.is_beyond or bool(case.twists and {*case.twists} <= {*RANKS}),
     diagnose=_diagnose,
 )

@@ -3,7 +3,8 @@
 from workbench.checks.case import Case
 from workbench.checks.properties.rounding import Comparison
 from workbench.checks.properties.verdict import PASSED, SKIPPED, Check, Verdict
-from workbench.checks.subject import Subject, spell_error
+from workbench.checks.refusals import spell_error
+from workbench.checks.subject import Subject
 from workbench.errors import ContractError
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from workbench.checks.case import Case
 from workbench.checks.properties.rounding import differences
 from workbench.checks.properties.verdict import Check, Verdict, heat_map, random_upstream, same_bits
-from workbench.checks.subject import Run, Subject, is_write
+from workbench.checks.refusals import is_write
+from workbench.checks.subject import Run, Subject
 from workbench.schema.arrays import copied
 from workbench.schema.schema import flat
 

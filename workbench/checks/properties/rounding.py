@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.checks.case import Case, epsilon, finfo, is_finite, magnitude, widen
+from workbench.checks.case import DOUBLE, HALF, Case, epsilon, finfo, is_finite, magnitude, widen
 from workbench.checks.properties.verdict import Verdict, heat_map, same_bits, spell_number
 from workbench.schema.dtypes import Array, is_inexact
 
@@ -16,7 +16,7 @@ _NUDGES = 12
 
 def relative_tolerance(spacing: float) -> float:
     """For floats with that spacing at 1: 1e-8 for float64, 2e-5 for float32, or else 8 steps."""
-    return 0.0 if not spacing else 1e-8 if spacing < 1e-8 else max(2e-5, 8 * spacing)
+    return 0.0 if not spacing else 1e-8 if spacing < DOUBLE else max(2e-5, 8 * spacing)
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,11 @@ class Comparison:
             want = expected[label]
             if not (got.size or want.size or self.case.given):
                 continue  # A reference made of loops loses the shape of an empty result.
+            both = {"got": got, "expected": want}
             if got.shape != want.shape:
                 shapes = f"{got.shape} {ours}, but {want.shape} {theirs}"
-                return Verdict("failed", f"{label} has shape {shapes}")
-            if same_bits(got, want):
+                return Verdict("failed", f"{label} has shape {shapes}", arrays=both)
+            if same_bits(got, want) or self._is_plainly_near(got, want):
                 continue
             errors = differences(got, want)
             allowed = self._tolerance(got, want)
@@ -59,13 +60,21 @@ class Comparison:
                 errors = np.where(wrong, errors, 0)
                 at = np.unravel_index(np.argmax(errors), errors.shape)
                 place = f" at {list(map(int, at))}" if at else ""
-                share = f" ({wrong.sum()} of {wrong.size} values differ)" * (wrong.size > 1)
+                share = f" ({wrong.sum()} of {wrong.size} values differ)" if wrong.size > 1 else ""
                 a, b = (spell_number(each[at]) for each in (got, want))
                 if a == b:
                     share = f", a difference of {errors[at]:.2g}{share}"
                 message = f"{label}{place} is {a} {ours}, but {b} {theirs}{share}"
-                return Verdict("failed", message, heat_map(label, errors))
+                return Verdict("failed", message, heat_map(label, errors), arrays=both)
         return None
+
+    def _is_plainly_near(self, got: Array, want: Array) -> bool:
+        """A quick test that passes most results, and none that the full one would not."""
+        if not (got.dtype.kind == want.dtype.kind == "f" and self.rtol is self.atol is None):
+            return False
+        gap = np.asarray(got - want)
+        allowed = relative_tolerance(self._spacing(got, want)) * self.slack * magnitude([want])
+        return bool(gap.size and gap.max() <= allowed and -gap.min() <= allowed)
 
     def _spacing(self, *arrays: Array) -> float:
         return max(epsilon([*self.case.arrays, *arrays]), self.case.yardstick.epsilon)
@@ -76,7 +85,7 @@ class Comparison:
         spacing, stick, arrays = self._spacing(got, want), self.case.yardstick, self.case.arrays
         longest = max((size for a in arrays for size in a.shape), default=0)
         # Long sums gather rounding. In half precision, that is itself the fault.
-        gathered = 1 + math.sqrt(longest) / 16 * (spacing < 1e-4)
+        gathered = 1 + math.sqrt(longest) / 16 * (spacing < HALF)
         relative = relative_tolerance(spacing) * self.slack * gathered
         sizes = np.nan_to_num(np.abs(widen(want)), posinf=0)
         # A sum of large terms may cancel to a small result, and still carry their rounding.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.checks.case import Case, epsilon, is_real, widen
+from workbench.checks.case import DOUBLE, Case, epsilon, is_real, widen
 from workbench.checks.subject import Subject
 from workbench.schema.dtypes import Array
 from workbench.schema.schema import flat
@@ -28,7 +28,7 @@ class Slope(NamedTuple):
 
 
 @dataclass
-class Probe:
+class InputProbe:
     """One float input of a case, and the op's results around it."""
 
     subject: Subject
@@ -47,7 +47,7 @@ class Probe:
 
     @property
     def steps(self) -> tuple[float, ...]:
-        return _STEPS[self.spacing < 1e-8]
+        return _STEPS[self.spacing < DOUBLE]
 
     def direction(self, rng: np.random.Generator) -> Array:
         """No element is left out, and a small one moves little, since it may be near an edge."""

@@ -1,6 +1,8 @@
 """What a check is, and what it says about one case."""
 
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -9,12 +11,15 @@ import numpy as np
 from workbench.cards.model import HeatMap
 from workbench.checks.case import Case, widen
 from workbench.checks.subject import Run, Subject
+from workbench.interpreter.inspection import Inspection, OutOfBounds, inspecting
 from workbench.schema.dtypes import Array, is_inexact
-from workbench.schema.schema import Ports, nested
+from workbench.schema.schema import Ports, flat, nested
 
 Status = Literal["passed", "failed", "skipped", "inconclusive"]
 _MOST_ROWS, _MOST_COLUMNS = 24, 48
 _UPSTREAM = np.r_[-127:-15, 16:128] / 64
+# A prime, so that a larger array's rows do not repeat.
+_MOST_DRAWN = 100_003
 
 
 def heat_map(title: str, errors: Array) -> HeatMap:
@@ -41,6 +46,14 @@ class Verdict(NamedTuple):
     case: Case | None = None
     #: In the end, what limits a pass. It is in the message too.
     remarks: str = ""
+    #: For a failure, what there is to see: "got", "expected" and so on.
+    arrays: Mapping[str, Array] = {}
+    #: In the end, the picture of the case as it was found, since a small one shows no pattern.
+    pattern: HeatMap | None = None
+    #: In the end, how the case differs from the example.
+    apart: str = ""
+    #: Whether a pass leaves out some gradient, or some cases for lack of time.
+    partial: bool = False
 
 
 PASSED, SKIPPED = Verdict("passed"), Verdict("skipped")
@@ -61,37 +74,69 @@ class Check:
     per_kernel: bool = True
     #: Makes the remarks on a pass from those on its cases.
     remarks: Callable[[Subject, Sequence[str]], Sequence[str]] = lambda _, seen: seen[:1]
+    #: Its share of the time, beside the others'.
+    weight: int = 1
+    #: Whether it applies to the case.
+    takes: Callable[[Case], bool] = lambda case: not case.is_beyond
     #: Names the likely cause of a failure. It is given the case before that is shrunk.
     diagnose: Callable[[Subject, Case], str] | None = None
+
+
+def unless_injected(case: Case) -> bool:
+    return "nonfinite" not in case.twists
 
 
 def same_bits(a: Array, b: Array) -> bool:
     """Any NaN is as good as another, and so is either zero."""
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
-    return a.tobytes() == b.tobytes() or bool(np.all((a == b) | ((a != a) & (b != b))))
+    small = a.size < 5000 and a.tobytes() == b.tobytes()
+    return small or np.array_equal(a, b) or bool(np.all((a == b) | ((a != a) & (b != b))))
 
 
-def random_upstream(outputs: Ports[Array], seed: Any) -> Ports[Array | None]:
+def random_upstream(outputs: Ports[Array], seed: int) -> Ports[Array | None]:
     """They are exact in every float dtype, and never zero."""
-    rng = np.random.default_rng(seed)
 
-    def draw(output: Array) -> Array | None:
+    def draw(index: int, output: Array) -> Array | None:
         if not is_inexact(output.dtype):
             return None
-        return np.asarray(_UPSTREAM[rng.integers(len(_UPSTREAM), size=output.shape)], output.dtype)
+        drawn = _drawn(seed, index)[: output.size].astype(output.dtype)
+        return (
+            drawn.reshape(output.shape)
+            if drawn.size == output.size
+            else np.resize(drawn, output.shape)
+        )
 
-    return nested(map(len, outputs), (draw(output) for port in outputs for output in port))
+    return nested(map(len, outputs), itertools.starmap(draw, enumerate(flat(outputs))))
+
+
+@functools.lru_cache(maxsize=16)
+def _drawn(seed: int, index: int) -> Array:
+    return np.random.default_rng([seed, index]).choice(_UPSTREAM, _MOST_DRAWN)
 
 
 def try_backward(subject: Subject, case: Case, run: Run) -> dict[str, Array]:
     """The gradients, for a check that leaves a backward's own faults to the gradient check."""
     if "backward" not in subject.program.capabilities:
         return {}
+    upstream = random_upstream(run.outputs, case.seed)
+    if case.values in ("positive", "equal"):  # So that sums grow, and show their rounding.
+        upstream = [
+            [each if each is None else np.asarray(abs(each)) for each in port] for port in upstream
+        ]
     try:
-        return run.gradients(case.laid_out(), random_upstream(run.outputs, case.seed))
+        return run.gradients(case.laid_out(), upstream)
+    except OutOfBounds:
+        raise
     except Exception:
         return {}
+
+
+def inspected(subject: Subject, case: Case, inspection: Inspection) -> dict[str, Array]:
+    """The results and gradients, with the interpreter reporting to `inspection`."""
+    with inspecting(inspection):
+        run = subject.run(case)
+        return run.results() | try_backward(subject, case, run)
 
 
 def spell_number(value: Any) -> str:

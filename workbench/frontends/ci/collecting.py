@@ -10,7 +10,7 @@ import pytest
 from workbench.checks.properties import CHECKS
 from workbench.errors import LoadError
 from workbench.frontends.ci import paths
-from workbench.frontends.ci.results import CiResult, has_example, no_example, results_of
+from workbench.frontends.ci.results import CiResult, Options, has_example, no_example, results_of
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
 
@@ -39,7 +39,7 @@ class Collecting:
 class _Source(pytest.File):
     def collect(self) -> "Iterator[_Test]":
         if paths.is_notebook(self.path):  # Only running it tells which ops it has.
-            yield from map(self.test, paths.results_at(self.path, 0, None))
+            yield from map(self.test, paths.results_at(self.path, Options()))
             return
         bench = Workbench()
         self.config.add_cleanup(bench.close)
@@ -78,7 +78,7 @@ class _Test(pytest.Item):
         if result.status in ("failed", "error"):
             pytest.fail(result.message, pytrace=False)
         if result.status != "passed":
-            prefix = "inconclusive: " * (result.status == "inconclusive")
+            prefix = "inconclusive: " if result.status == "inconclusive" else ""
             raise pytest.skip.Exception(prefix + result.message, _use_item_location=True)
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -2,15 +2,17 @@
 
 import enum
 import itertools
+import json
 import textwrap
 from collections import Counter
 from pathlib import Path
 
 from workbench.cards import plain
 from workbench.cards.model import Table
+from workbench.checks.report import VERSION
 from workbench.errors import LoadError
 from workbench.frontends.ci import junit, paths
-from workbench.frontends.ci.results import EXAMPLE, CiResult
+from workbench.frontends.ci.results import EXAMPLE, CiResult, Options
 from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
 
@@ -22,14 +24,14 @@ class Exit(enum.IntEnum):
     NOTHING = 3
 
 
-def check(given: list[str], seed: int, scheduler: str | None, report: Path | None) -> Exit:
-    with paths.executor_at(scheduler):  # A wrong address is reported once, and first.
+def check(given: list[str], options: Options, report: Path | None, data: Path | None) -> Exit:
+    with paths.executor_at(options.scheduler):  # A wrong address is reported once, and first.
         by_path: dict[Path, list[CiResult]] = {}
     for path in paths.expand(given):
         by_path[path] = []
         print(path, flush=True)
         for op, group in itertools.groupby(
-            paths.results_at(path, seed, scheduler), lambda result: result.op
+            paths.results_at(path, options), lambda result: result.op
         ):
             by_path[path] += (results := list(group))
             _show(op, results)
@@ -38,7 +40,22 @@ def check(given: list[str], seed: int, scheduler: str | None, report: Path | Non
         by_path[path].append(CiResult("", "ops", "error", "There is nothing to check."))
     if report:
         junit.write(report, by_path)
+    if data:
+        _write_json(data, by_path, status)
     return status
+
+
+def _write_json(file: Path, by_path: dict[Path, list[CiResult]], status: Exit) -> None:
+    every = [(str(path), each) for path, results in by_path.items() for each in results]
+    reports = [{"path": path, **each.report} for path, each in every if each.report]
+    problems = [
+        {"path": path, "op": r.op, "test": r.test, "status": r.status, "message": r.message}
+        for path, r in every
+        if r.status in ("failed", "error")
+    ]
+    content = {"version": VERSION, "exit_status": status, "reports": reports, "problems": problems}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
 def _show(op: str, results: list[CiResult]) -> None:

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench.frontends import wiring
-from workbench.frontends.ci.results import CiResult
+from workbench.frontends.ci.results import CiResult, Options
 
 _IN_KERNEL = "__import__('workbench.frontends.ci.in_kernel', fromlist=['_'])"
 _START = "import sys; from workbench.frontends.ci.notebooks import main; main(*sys.argv[1:])"
 
 
-def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[CiResult]:
+def run_notebook(path: Path, options: Options) -> list[CiResult]:
     def error(message: str) -> list[CiResult]:
         return [CiResult("", "load", "error", message)]
 
@@ -32,9 +32,8 @@ def run_notebook(path: Path, seed: int, scheduler: str | None) -> list[CiResult]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "results")
         log.touch()
-        options = json.dumps([seed, scheduler])
         done = subprocess.run(
-            [sys.executable, "-P", "-c", _START, path.absolute(), log, options],
+            [sys.executable, "-P", "-c", _START, path.absolute(), log, json.dumps(options)],
             env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 
 from workbench.errors import LoadError, UnsupportedError
-from workbench.frontends.ci.results import CiResult, results_of
+from workbench.frontends.ci.results import CiResult, Options, results_of
 from workbench.live.workbench import Workbench
 
 
@@ -25,20 +25,21 @@ def expand(paths: list[str]) -> list[Path]:
     return list(found.values())
 
 
-def results_at(path: Path, seed: int, scheduler: str | None) -> Iterator[CiResult]:
+def results_at(path: Path, options: Options) -> Iterator[CiResult]:
     if is_notebook(path):
         from workbench.frontends.ci.notebooks import run_notebook
 
-        yield from run_notebook(path, seed, scheduler)
+        yield from run_notebook(path, options)
         return
-    with Workbench() as bench, executor_at(scheduler) as executor:
+    with Workbench() as bench, executor_at(options.scheduler) as executor:
         try:
             source = bench.load(path)
         except LoadError as error:
             yield CiResult("", "load", "error", str(error))
             return
         for op in source.ops.values():
-            yield from results_of(op, seed, executor)
+            if options.selects(op.name):
+                yield from results_of(op, options, executor)
 
 
 @contextlib.contextmanager

@@ -1,16 +1,32 @@
 """What a CI run reports, test by test."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from typing import NamedTuple
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
+from workbench.checks import budget
+from workbench.checks.coverage import NO_TIME
 from workbench.checks.running import check
 from workbench.errors import WorkbenchError
 from workbench.live.op import Op
 
 #: In place of a check's name, for an op that has no example.
 EXAMPLE = "example"
+
+
+class Options(NamedTuple):
+    seed: int = 0
+    scheduler: str | None = None
+    #: The checks that each op has to pass in full.
+    required: Sequence[str] = ()
+    #: Parts of the names of the ops to check. With none, all are.
+    names: Sequence[str] = ()
+    keeps_reports: bool = False
+
+    def selects(self, name: str) -> bool:
+        return not self.names or any(fnmatchcase(name, f"*{each}*") for each in self.names)
 
 
 class CiResult(NamedTuple):
@@ -22,6 +38,8 @@ class CiResult(NamedTuple):
     message: str = ""
     #: What a reader has to know although nothing failed.
     remarks: str = ""
+    #: The op's whole report as data, with its first result.
+    report: dict[str, Any] | None = None
 
     @property
     def name(self) -> str:
@@ -40,17 +58,36 @@ def no_example(op: Op) -> CiResult:
     return CiResult(op.name, EXAMPLE, "skipped", f"It has no example. Add {op.name}.example(...).")
 
 
-def results_of(op: Op, seed: int = 0, executor: Executor | None = None) -> Iterator[CiResult]:
+def results_of(
+    op: Op, options: Options | None = None, executor: Executor | None = None
+) -> Iterator[CiResult]:
+    options = options or Options()
+    waived = op._catalog.notes(op._lineage)
+    required = [name for name in options.required if name not in waived]
     if not has_example(op):
         yield no_example(op)
+        for name in required:
+            yield CiResult(op.name, name, "failed", "It is required, but the op has no example.")
         return
     try:
-        report = check(op, seed=seed, executor=executor)
+        with budget.stretched(10 if required else 1):
+            report = check(op, seed=options.seed, executor=executor)
     except Exception as error:
         yield CiResult(op.name, "check", "error", explain(error))
         return
+    data = report.to_dict() if options.keeps_reports else None
     for name, result in report.items():
-        yield CiResult(op.name, name, result.status, result._details(), result._verdict.remarks)
+        status, message, verdict = result.status, result._details(), result._verdict
+        in_full = status == "passed" and not verdict.partial and report._coverage.is_whole
+        in_full &= not report._coverage.idle
+        if name in required and status != "failed" and not in_full:
+            said = "passed only in part" if status == "passed" else f"was {status}"
+            status, message = "failed", f"It is required, but {said}. {message}"
+        remarks = verdict.remarks
+        if name == "shape" and not report._coverage.is_whole:
+            remarks = f"{remarks} Not tried, by any check: {NO_TIME}.".strip()
+        yield CiResult(op.name, name, status, message, remarks, data)
+        data = None
 
 
 def explain(error: Exception) -> str:

@@ -1,0 +1,188 @@
+"""The script that `report.reproducer()` gives."""
+
+import base64
+import io
+import os
+import sys
+import textwrap
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.checks.case import Case, is_real
+from workbench.code import origins
+from workbench.kernels.cpp import CppKernel
+from workbench.live.op import Op
+from workbench.saving import values, wrapped
+from workbench.saving.ops import OpScript
+from workbench.saving.values import Unwritable, joined
+from workbench.schema.dtypes import Array
+from workbench.schema.schema import Schema, labelled, nested
+
+
+class Origin(NamedTuple):
+    """What `wb.check` was given."""
+
+    target: Any
+    reference: Any
+    rtol: float | None
+    atol: float | None
+
+
+class _Variable(str):
+    """Its text is the expression."""
+
+
+class _Script(OpScript):
+    """It loads the user's files, so that it sees them mended. Code from cells is written out."""
+
+    def __init__(self, *, draws: bool) -> None:
+        super().__init__(self._large, self._cpp_text)
+        #: Whether other random numbers take the place of large inputs, and whether any has.
+        self.draws, self.has_drawn = draws, False
+
+    def _cpp_text(self, _: str, kernel: CppKernel) -> str:
+        (_, main), *headers = kernel.cpp.files
+        for name, header in headers:
+            main = main.replace(f'#include "{name}"', header.replace("#pragma once", ""))
+        return values.text(main)
+
+    def _large(self, array: Array, hint: str) -> str:
+        numpy = self.module("numpy")
+        if self.draws and is_real(array) and np.isfinite(array).all():
+            self.has_drawn = True
+            self.helper(f"rng = {numpy}.random.default_rng(0)")
+            low, high = (f"{float(each):.6g}" for each in (array.min(), array.max()))
+            return f'rng.uniform({low}, {high}, {array.shape}).astype("{array.dtype}")'
+        np.save(file := io.BytesIO(), array)
+        packed = base64.b64encode(zlib.compress(file.getvalue())).decode()
+        data = f'{self.module("zlib")}.decompress({self.module("base64")}.b64decode("{packed}"))'
+        return f"{numpy}.load({self.module('io')}.BytesIO({data}))"
+
+    def op(self, value: Any) -> str | None:
+        if not isinstance(value, Op) or self.written(value):
+            return super().op(value)
+        lineage, workbench = value._lineage, self.module("workbench")
+        if lineage.from_file:
+            path = values.text(next(iter(lineage.claims)).paths[0])  # type: ignore[attr-defined]
+            found = f"{workbench}.load({path}).ops[{values.text(value.name)}]"
+        elif home := self._importable(value._program().definition.code):
+            self.blocks.append(home)
+            found = f"{workbench}.registry[{values.text(value.name)}]"
+        else:
+            return self._unless_live(value)
+        self.blocks.append(f"{(name := self.reserve(value.name, value))} = {found}")
+        return name
+
+    def _unless_live(self, op: Op) -> str:
+        """Where the op exists, as in its notebook, the script checks that one."""
+        start, registry = len(self.blocks), f"{self.module('workbench')}.registry"
+        try:
+            name = str(super().op(op))
+        except Unwritable as error:
+            name = self.written(op) or self.reserve(op.name, op)
+            self.blocks[start:] = [
+                f"raise SystemExit({values.text(f'Define the op first: {error}.')})"
+            ]
+        self.nest(start, f"if {values.text(op.name)} not in {registry}:")
+        self.blocks.append(f"{name} = {registry}[{values.text(op.name)}]")
+        return name
+
+    def _importable(self, code: Any) -> str | None:
+        """An expression that imports the user's module in which the code is at the top level."""
+        inner = wrapped.layers(code)[-1]
+        inner = inner if hasattr(inner, "__qualname__") else type(inner)
+        module = sys.modules.get(inner.__module__)
+        path = getattr(module, "__file__", None)
+        if not path or "<" in inner.__qualname__ or not origins.is_users(vars(module)):
+            return None
+        if inner.__module__ == "__main__" or origins.source_loader(vars(module)):
+            return None
+        depth = inner.__module__.count(".") + 1 + (os.path.basename(path) == "__init__.py")
+        folder = os.path.abspath(os.path.join(path, *[os.pardir] * depth))
+        self.helper(f"{self.module('sys')}.path.insert(0, {values.text(folder)})")
+        return f"{self.module('importlib')}.import_module({values.text(inner.__module__)})"
+
+    def code(self, value: Any, hint: str) -> str | None:
+        if type(value) is _Variable:
+            return str(value)
+        name = getattr(value, "__name__", "") if callable(value) else ""
+        home = sys.modules.get(getattr(wrapped.layers(value)[-1], "__module__", None) or "")
+        is_global = not isinstance(value, Op) and name and getattr(home, name, None) is value
+        if is_global and (module := self._importable(value)):
+            return f"{module}.{name}"
+        return super().code(value, hint)
+
+    def target(self, value: Any, hint: str) -> str:
+        """A function from a cell gives way to the one of that name, where there is one."""
+        start, expression = len(self.blocks), self.spell(value, hint)
+        if expression.isidentifier() and not isinstance(value, Op) and self.blocks[start:]:
+            self.nest(start, f"if {values.text(expression)} not in globals():")
+        return expression
+
+
+def script(origin: Origin, check: str, message: str, case: Case, schema: Schema, twin: Any) -> str:
+    if any(array.size > values.MOST_INLINE for array in case.arrays):
+        short = _Script(draws=True)
+        start, arguments = _write(short, origin, check, case, schema, twin)
+        if short.has_drawn and _fails(short, start, arguments, origin):
+            return _with_heading(short, schema.name, check, message)
+    _write(exact := _Script(draws=False), origin, check, case, schema, twin)
+    return _with_heading(exact, schema.name, check, message)
+
+
+def _with_heading(written: _Script, op: str, check: str, message: str) -> str:
+    words = f"{op} fails the {check} check. {message.splitlines()[0]}"
+    return "\n".join(f"# {line}" for line in textwrap.wrap(words, 86)) + f"\n{written.text()}"
+
+
+def _write(
+    written: _Script, origin: Origin, check: str, case: Case, schema: Schema, twin: Any
+) -> tuple[int, list[str]]:
+    """Return the index of the first block that is about the call, and the call's arguments."""
+    draws, written.draws = written.draws, False
+    head, options = [written.target(origin.target, "target")], {}
+    if origin.reference is not None:
+        options["reference"] = _Variable(written.target(origin.reference, "reference"))
+    start, written.draws, variables = len(written.blocks), draws, []
+    for label, array in labelled(schema.inputs, case.inputs).items():
+        if twin and twin.target.host.name == "torch":
+            made = written.spell.torch(array, label, twin.device or "cpu")
+        else:
+            made = written.spell.numpy(array, label)
+        variables.append(_Variable(written.reserve(label.strip("]"), object())))
+        written.blocks.append(f"{variables[-1]} = {made}")
+    written.draws = False
+    if twin:
+        given, own = twin.layout.fill(variables, case.attrs)
+        args, attrs = twin.as_called(given)
+        options |= {"parameters": own} if own else {}
+    else:
+        args, attrs = schema.arguments(nested(map(len, case.inputs), variables), case.attrs)
+    stick, usual = case.yardstick, Case([], {})
+    scales = tuple(
+        float(f"{n:.3g}") for n in (stick.input_scale, stick.output_scale, stick.epsilon)
+    )
+    fields = ("layouts", "values", "seed", "given", "varied", "strained", "twists", "configuration")
+    more: dict[str, Any] = {
+        k: getattr(case, k) for k in fields if getattr(case, k) != getattr(usual, k)
+    }
+    more |= {"rtol": origin.rtol, "atol": origin.atol, "doubt": int(case.doubt) or None}
+    more = {**options, **{k: v for k, v in more.items() if v is not None}, "scales": scales}
+    head += [written.spell(each, "argument") for each in (check, args, attrs)]
+    head += [f"{name}={written.spell(value, name)}" for name, value in more.items()]
+    written.blocks.append(joined(f"{written.imported('workbench.checks.replay', 'replay')}(", head))
+    return start, head
+
+
+def _fails(written: _Script, start: int, arguments: list[str], origin: Origin) -> bool:
+    """Whether the call alone fails here, on the live op."""
+    scope = dict(written.variables) | {"_target": origin.target, "_reference": origin.reference}
+    rest = ", ".join(each for each in arguments[1:] if not each.startswith("reference="))
+    try:
+        exec("\n".join(written.blocks[start:-1]), scope)
+        eval(f"replay(_target, {rest}, reference=_reference)", scope)
+    except Exception as error:
+        return isinstance(error, AssertionError)
+    return False

@@ -39,12 +39,12 @@ def tvm_op() -> Callable[..., Any]:
     return tvm_ffi.get_global_func("bench.add")
 
 
-def import_times(rivals: dict[str, str]) -> dict[str, float]:
+def import_times(rivals: dict[str, str], rounds: int = 20) -> dict[str, float]:
     """With bytecode cached, as it is for an installed package."""
     times = dict.fromkeys(rivals, float("inf"))
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
-        for name, code in list(rivals.items()) * 20:
+        for name, code in list(rivals.items()) * rounds:
             timed = f"import time; t = time.perf_counter(); {code}; print(time.perf_counter() - t)"
             output = subprocess.check_output(
                 [sys.executable, "-c", timed], env=environment, cwd=cache

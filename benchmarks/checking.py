@@ -61,6 +61,8 @@ def run() -> None:
     args = example(32)
     tensors = tuple(torch.tensor(each, requires_grad=True) for each in args)
     rivals = {"opcheck + gradcheck": opcheck_and_gradcheck, "wb.check": lambda: check(args)}
-    report("Checking RMSNorm on 32x256", best(functions(rivals), 1, 3), {"wb.check": 1})
-    sizes = {f"{rows}x256": functools.partial(check, example(rows)) for rows in (1000, 10_000)}
-    report("The same on 10x the rows", best(functions(sizes), 1, 2), {"10000x256": 12})
+    report("Checking RMSNorm on 32x256", best(functions(rivals), 1, 3), {"wb.check": 0.2})
+    sizes = {
+        f"{rows}x256": functools.partial(check, example(rows)) for rows in (1000, 10_000, 2**16)
+    }
+    report("The same on more rows", best(functions(sizes), 1, 2), {"10000x256": 12})

@@ -83,7 +83,7 @@ def run() -> None:
             "workbench": edit,
         }
         times = best(functions(rivals), 1, 10) | {"torch load_inline": torch_edit(folder)}
-        report("From a C++ edit to its result", times, {"workbench": 1.5})
+        report("From a C++ edit to its result", times, {"workbench": 1.4})
 
         op.cpp(KERNEL.format(SOFTSIGN.format(1)))
         compare("A C++ loop on 16M elements", "ctypes", folder / "a.so", op, 16 * 2**20)

@@ -5,6 +5,7 @@
 
 #include "bridge/arrays.h"
 #include "bridge/attributes.h"
+#include "bridge/caller.h"
 #include "bridge/probes.h"
 
 namespace wb::bridge {
@@ -125,6 +126,16 @@ void Declare(const Ref& state, const Call& call, Launches& launches) {
   }
 }
 
+/// Unlike `Views`, it takes memory that Python does not own too, and copies that.
+py::list Readable(const Ports<Tensor>& ports) {
+  Ports<Tensor> shared;
+  shared.counts = ports.counts;
+  for (const Tensor& tensor : ports.values) {
+    PythonCaller().Share(shared.values.emplace_back() = tensor.Borrowed());
+  }
+  return Views(shared);
+}
+
 /// The revision that holds these also owns `c`.
 Callbacks MakeCallbacks(const Context* c) {
   Callbacks callbacks;
@@ -161,6 +172,15 @@ Callbacks MakeCallbacks(const Context* c) {
   };
   callbacks.outdated = [c](const Ref& state) {
     return c->RunReviewed([&] { return CallMethod(Object(state), "is_outdated").cast<bool>(); });
+  };
+  callbacks.begin_call = [](const Ref& state, const Call& call) {
+    const Gil gil;
+    return Own(
+        CallMethod(Object(state), "begin_call", Readable(call.inputs), AttributeValues(call)));
+  };
+  callbacks.end_call = [](const Ref& begun, const Ports<Tensor>* outputs) {
+    const Gil gil;
+    CallMethod(Object(begun), "__call__", outputs ? py::object(Readable(*outputs)) : py::none());
   };
   callbacks.locate = [c](Capability capability) {
     const Gil gil;

@@ -154,7 +154,18 @@ std::shared_ptr<const Launches> Adapter::Declare(const Call& call) {
   });
 }
 
-void Adapter::Execute(const Call& call, Ports<Tensor>& outputs, Caller& caller) {
+[[gnu::cold]] void Adapter::RunAndTell(const Call& call, Ports<Tensor>& outputs, Caller& caller) {
+  const Ref begun = revision_->callbacks.begin_call(state_, call);
+  try {
+    Run(call, outputs, caller);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::kInterrupt) revision_->callbacks.end_call(begun, nullptr);
+    throw;
+  }
+  revision_->callbacks.end_call(begun, &outputs);
+}
+
+void Adapter::Run(const Call& call, Ports<Tensor>& outputs, Caller& caller) {
   const Revision& revision = *revision_;
   if (revision.Launches(call.backend)) {
     return Declare(call)->Replay(revision.schema, call, outputs, caller);

@@ -44,7 +44,11 @@ class Adapter : public Counted<Adapter> {
 
   /// Infers and compiles as far as the revision can, runs the call's backend, and checks the
   /// result. After launches, the caller is left suspended.
-  void Execute(const Call& call, Ports<Tensor>& outputs, Caller& caller);
+  void Execute(const Call& call, Ports<Tensor>& outputs, Caller& caller) {
+    if (revision_->listened.load(std::memory_order_relaxed))
+      return RunAndTell(call, outputs, caller);
+    Run(call, outputs, caller);
+  }
 
   /// A gradient for each input of `call`, which gave `outputs`.
   Ports<Tensor> Backward(const Call& call, const Ports<Tensor>& outputs,
@@ -54,6 +58,8 @@ class Adapter : public Counted<Adapter> {
   void Deserialize(const std::string& data);
 
  private:
+  void Run(const Call& call, Ports<Tensor>& outputs, Caller& caller);
+  void RunAndTell(const Call& call, Ports<Tensor>& outputs, Caller& caller);
   template <class T, class Make>
   std::shared_ptr<const T> Once(SignatureCache<T>& cache, const Call& call, Make make);
   Specs RunInfer(const Call& call, const Signature& signature) const;

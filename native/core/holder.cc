@@ -135,6 +135,7 @@ bool Holder::MoveTo(const RevisionPtr& target) {
   std::shared_ptr<Adapter> next;
   if (old && old->revision()->Can(kSerialize) && target->Can(kSerialize)) {
     if (!AwaitIdle(*target)) return false;
+    failed_ = target->number;
     try {
       const std::string state = old->Serialize();
       next = Adapter::Create(target, arguments_);
@@ -153,11 +154,13 @@ bool Holder::MoveTo(const RevisionPtr& target) {
       return false;
     }
   } else {
+    failed_ = target->number;
     next = Adapter::Create(target, arguments_);
   }
   const Lock lock;
   if (!closed_) adapter_.swap(next);
   overdue_ = false;
+  failed_ = 0;
   return true;
 }
 
@@ -186,6 +189,14 @@ void Holder::Keep(std::unique_ptr<Lease> lease) {
 void Holder::Pin() {
   const Use use = Acquire();
   RevisionPtr revision = use->revision();
+  const Lock lock;
+  pinned_.swap(revision);
+}
+
+void Holder::PinInPlace() {
+  const std::shared_ptr<Adapter> adapter = Peek();
+  if (!adapter) return Pin();
+  RevisionPtr revision = adapter->revision();
   const Lock lock;
   pinned_.swap(revision);
 }

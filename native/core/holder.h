@@ -75,6 +75,12 @@ class Holder : public Counted<Holder> {
   void Keep(std::unique_ptr<Lease> lease);
 
   void Pin();
+
+  /// On the revision that its instance has, without following an edit first.
+  void PinInPlace();
+
+  /// The number of the last revision that it could not move to, unless it has moved since; or 0.
+  int failed() const { return failed_; }
   void Unpin();
 
   /// Detaches at once; calls in progress finish. Later ones are told `reason`.
@@ -121,6 +127,7 @@ class Holder : public Counted<Holder> {
   const Ref arguments_;
   std::shared_ptr<Adapter> adapter_;
   RevisionPtr pinned_;
+  std::atomic<int> failed_{0};
   RevisionPtr refused_;  ///< Could not restore the state, so is not tried again.
   std::unique_ptr<Lease> lease_;
   std::atomic<bool> closed_{false};

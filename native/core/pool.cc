@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <list>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "core/sync.h"
@@ -21,7 +23,7 @@ struct Job {
   std::atomic<uint64_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};
-  int helpers = 0;  ///< Guarded by the pool's mutex.
+  std::atomic<int> helpers{0};  ///< It changes under the pool's mutex.
 
   void Work(const std::function<void()>& between) {
     try {
@@ -51,17 +53,29 @@ class Pool {
     std::unique_lock lock(mutex_);
     for (; threads_ + 1 < ThreadCount(); ++threads_) std::thread([this] { Serve(); }).detach();
     jobs_.push_back(&job);
+    ++posts_;
     lock.unlock();
     posted_.notify_all();
     job.Work(between);
     lock.lock();
     jobs_.remove(&job);
+    Spin(lock, [&] { return job.helpers == 0; });
     left_.wait(lock, [&] { return job.helpers == 0; });
   }
 
  private:
+  /// Waking a thread takes as long as a small kernel does, so each stays awake for a moment.
+  template <class Done>
+  static void Spin(std::unique_lock<std::mutex>& lock, Done done) {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    lock.unlock();
+    while (!done() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+    lock.lock();
+  }
+
   void Serve() {
     for (std::unique_lock lock(mutex_);;) {
+      if (jobs_.empty()) Spin(lock, [this, seen = posts_.load()] { return posts_ != seen; });
       posted_.wait(lock, [this] { return !jobs_.empty(); });
       Job* job = jobs_.front();
       ++job->helpers;
@@ -76,6 +90,7 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable posted_, left_;
   std::list<Job*> jobs_;
+  std::atomic<uint32_t> posts_{0};
   uint32_t threads_ = 0;
 };
 

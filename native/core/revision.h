@@ -53,6 +53,11 @@ struct Callbacks {
   /// Whether an instance would be made otherwise now. Asked when `instances_epoch` has grown.
   std::function<bool(const Ref& state)> outdated = [](const Ref&) { return true; };
 
+  /// For a revision that is `listened` to: before each call, and after it with what that gave.
+  /// The outputs are null if the call failed.
+  std::function<Ref(const Ref& state, const Call&)> begin_call;
+  std::function<void(const Ref& begun, const Ports<Tensor>* outputs)> end_call;
+
   /// Where a capability's code is written, for messages.
   std::function<std::string(Capability)> locate = [](Capability) { return "native code"; };
   std::function<void(const std::string&)> warn = [](const std::string&) {};
@@ -87,6 +92,7 @@ struct Revision : Counted<Revision> {
 
   /// Whether something that is kept for it depends on data that may change, or ever did change.
   mutable std::atomic<bool> watched{false};
+  mutable std::atomic<bool> listened{false};
   /// Each grows when such data changes: what instances were made from, and what infer read.
   mutable std::atomic<uint32_t> instances_epoch{0}, shapes_epoch{0};
 

@@ -106,6 +106,8 @@ void BindHolder(py::module_& m) {
              holder.Keep(registry.Acquire(current.revision->descriptor, holder.id()));
            })
       .def("pin", &Holder::Pin)
+      .def("pin_in_place", &Holder::PinInPlace)
+      .def_property_readonly("failed", &Holder::failed)
       .def("unpin", &Holder::Unpin)
       .def("close", &Holder::Close);
 }

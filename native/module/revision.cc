@@ -54,6 +54,7 @@ void BindRevision(py::module_& m) {
              const Revision& revision = *self.revision;
              revision.watched = on || revision.instances_epoch || revision.shapes_epoch;
            })
+      .def("listen", [](const RevisionHandle& self, bool on) { self.revision->listened = on; })
       .def("outdate_instances",
            [](const RevisionHandle& self) { ++self.revision->instances_epoch; })
       .def("outdate_shapes",

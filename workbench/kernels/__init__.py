@@ -1,1 +1,1 @@
-"""The kinds of kernel. No other package asks which kind it has."""
+"""The kinds of kernel. Only saving, which writes each kind's source, asks which kind one is."""

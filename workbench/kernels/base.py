@@ -63,6 +63,10 @@ class Kernel(Attachable):
         unsafe = snapshot.names() & _UNSAFE_NAMES or snapshot.packages() & _UNSAFE_PACKAGES
         return self.uses_addresses or bool(unsafe)
 
+    def remarks(self) -> list[str]:
+        """On its speed, once it has run."""
+        return []
+
     def bind(self, instance: Any) -> Callable[..., Any]:
         """What the core calls for an `Instance`, with the parameters that the schema declares."""
         raise NotImplementedError

@@ -19,7 +19,7 @@ from pathlib import Path
 from workbench import _native, errors
 from workbench.code.origins import display_path, is_installed
 from workbench.errors import BuildError
-from workbench.kernels import cache, lines, texts
+from workbench.kernels import cache, lines, loops, texts
 from workbench.kernels.cache import Built
 from workbench.kernels.texts import CppText
 
@@ -28,6 +28,8 @@ _FLAGS = [
     "-std=c++17",
     "-O3",
     "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fopenmp-simd",  # `#pragma omp simd`, with no OpenMP runtime.
     "-ffp-contract=off",  # A fused multiply and add rounds otherwise than NumPy does.
     "-g1",  # Lines, for the report of a crash.
     "-Werror=return-type",  # A kernel that forgets its status would crash.
@@ -36,6 +38,7 @@ _FLAGS = [
     "-pipe",
     "-fvisibility-inlines-hidden",
 ]
+_NO_SINCOS = "-fdisable-tree-sincos"
 _MOST_LINES = 25
 _SANITIZERS = {
     "address": "asan",
@@ -82,6 +85,9 @@ def _warn_of_loaded_libraries(built: Built) -> None:
 def recipe(cpp: CppText, before: str = "", after: str = "") -> tuple[tuple[str, ...], str]:
     """The compiler's command, and a hash of what decides which files it would read."""
     command = _command(os.getenv("CXX", ""), os.getenv("CXXFLAGS", ""), os.getenv("PATH", ""))
+    for flag in cpp.flags:
+        _refuse_missing_sanitizer(flag)
+    command = (*command[:-1], *cpp.flags, command[-1])
     whole = "\n".join([before, *(text for _, text in cpp.files)])
     headers = texts.included(whole, os.devnull, texts.read_file, _search_path(command))
     ingredients = cpp.files, before, after, command, [*headers.values()], _toolchain(command[0])
@@ -105,9 +111,13 @@ def _command(compiler: str, flags: str, search: str) -> tuple[str, ...]:
         )
     version = subprocess.run([program, *arguments, "--version"], capture_output=True).stdout
     command = [program, *arguments, *_FLAGS, f"-I{_INCLUDE}"]
-    command += ["-march=native" if platform.machine() == "x86_64" else "-mcpu=native"]
+    is_x86 = platform.machine() == "x86_64"
+    command += ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
+    # GCC would merge the sine and cosine of one number into a call that has no vector form.
+    trial = _run(program, *arguments, _NO_SINCOS, "-fsyntax-only", "-x", "c++", os.devnull)
+    command += [_NO_SINCOS] if trial.returncode == 0 else []
     # Without this, GCC shares statics between all the revisions of a kernel.
-    command += ["-fno-gnu-unique"] * (b"Free Software Foundation" in version)
+    command += ["-fno-gnu-unique"] if b"Free Software Foundation" in version else []
     if sys.platform == "linux":  # A large local array must not step over the end of the stack.
         command += ["-Wl,-z,defs,-Bsymbolic", "-fstack-clash-protection"]
     for flag in (*arguments, *extra):
@@ -147,20 +157,43 @@ def _processor() -> object:
     return platform.machine(), re.findall(r"^(?:flags|Features)\s*:.*", description, re.M)[:1]
 
 
+def vectorizer_report(cpp: CppText, before: str, after: str) -> str:
+    """What GCC or Clang says about the loops, with the user's files under their own names."""
+    command = recipe(cpp, before, after)[0]
+    is_gcc = "-fno-gnu-unique" in command
+    asking = (
+        ["-fopt-info-vec-all-internals"]
+        if is_gcc
+        else ["-Rpass=loop-vec", "-Rpass-missed=loop-vec"]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        source = _write(folder, cpp, before, after)
+        said = _run(*command, *source, *asking, "-S", "-o", os.devnull).stderr
+        return said.decode(errors="replace").replace(f"{Path(folder, 'source')}{os.sep}", "")
+
+
+def _write(folder: str, cpp: CppText, before: str, after: str) -> list[str]:
+    """Return the arguments that name the source."""
+    for name, text in cpp.files:
+        (path := Path(folder, "source", name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text + "\n", encoding="utf-8", errors="replace")
+    # The user's text is a file of its own, so the compiler's line numbers are the user's.
+    unit = Path(folder, "generated.cc")
+    unit.write_text(f"{before}\n#include WB_SOURCE\n{after}\n", encoding="utf-8")
+    return [
+        f'-DWB_SOURCE="source/{cpp.name}"',
+        f"-ffile-prefix-map={folder}={lines.FOLDER}",
+        str(unit),
+    ]
+
+
 def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) -> Built:
     with tempfile.TemporaryDirectory() as folder:
         root, output = Path(folder, "source"), Path(folder, "kernel.so")
-        for name, text in cpp.files:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(text + "\n", encoding="utf-8", errors="replace")
-        # The user's text is a file of its own, so the compiler's line numbers are the user's.
-        unit = Path(folder, "generated.cc")
-        unit.write_text(f"{before}\n#include WB_SOURCE\n{after}\n", encoding="utf-8")
-        include = f'-DWB_SOURCE="source/{cpp.name}"'
         # Libraries in CXXFLAGS have to come after the source.
         libraries = [flag for flag in command if flag.startswith("-l")]
         arguments = [flag for flag in command if flag not in libraries]
-        arguments += [include, f"-ffile-prefix-map={folder}={lines.FOLDER}", str(unit)]
+        arguments += _write(folder, cpp, before, after)
         rules = Path(folder, "rules")
         done = _run(*arguments, "-o", str(output), "-MD", "-MF", str(rules), "-Wl,-t", *libraries)
         listed = texts.read_file(str(rules)) or b""
@@ -171,10 +204,16 @@ def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) ->
             report = done.stderr.decode(errors="replace").replace(f"{root}{os.sep}", "")
             report = report.replace(f"{folder}{os.sep}", "").replace(f"{_INCLUDE}{os.sep}", "")
             error = BuildError(
-                _abridge(report) or f"{command[0]} failed with status {done.returncode}."
+                loops.unclosed_brace(cpp)
+                or _abridge(report)
+                or f"{command[0]} failed with status {done.returncode}."
             )
-            if (flags := os.getenv("CXXFLAGS")) and f"{cpp.name}:" not in str(error):
-                error.args = (f"{error}\nThe cause may be in CXXFLAGS: {flags}",)
+            for name, flags in (
+                ("its flags", " ".join(cpp.flags)),
+                ("CXXFLAGS", os.getenv("CXXFLAGS")),
+            ):
+                if flags and f"{cpp.name}:" not in str(error):
+                    error.args = (f"{error}\nThe cause may be in {name}: {flags}",)
             error._read = list(read)
             raise error
         return Built(output.read_bytes(), read)
@@ -205,5 +244,5 @@ def _abridge(report: str) -> str:
             aside = re.search(r": (note:|warning:|In |  +required )|^(In file| +from )", line)
             keeping = not aside or ("required from here" in line and "generated.cc" not in line)
             keeping &= not (in_users_text and line.startswith("generated.cc"))
-        kept += [line] * keeping
-    return "\n".join(kept[:_MOST_LINES] + ["..."] * (len(kept) > _MOST_LINES))
+        kept += [line] if keeping else []
+    return "\n".join(kept[:_MOST_LINES] + (["..."] if len(kept) > _MOST_LINES else []))

@@ -13,10 +13,10 @@ import numpy as np
 from workbench import _native
 from workbench.code.snapshot import Snapshot
 from workbench.errors import BuildError, CallError, ContractError, UnsupportedError
-from workbench.kernels import compiler, slots, texts
+from workbench.kernels import compiler, loops, slots, texts
 from workbench.kernels.base import Kernel
 from workbench.kernels.launches import FRESH, Declaration, Launch, Slot, SlotKind, load_binary
-from workbench.kernels.parameters import Parameter, Prototype, parameter_names, read_prototype
+from workbench.kernels.parameters import Parameter, Prototype, as_written, read_prototype
 from workbench.kernels.texts import CppText
 from workbench.schema.arrays import describe
 from workbench.schema.schema import Arity, Port, Ports, Schema
@@ -56,15 +56,41 @@ _HEADERS = {
 _ENTRY = 'extern "C" int {}(const uint64_t* slots, uint32_t block, uint32_t count)'
 _CONVERSIONS = "\n".join(
     f"""{_ENTRY.format(name)} {{
-      for (uint64_t i = 0; i < slots[2]; ++i) (({to}*)slots[1])[i] = ((const {of}*)slots[0])[i];
+      const {of}* from = (const {of}*)slots[0];
+      {to}* to = ({to}*)slots[1];
+      uint64_t i = slots[2] * block / count, end = slots[2] * (block + 1) / count;
+      {quickly * (half == "float16")}
+      for (; i < end; ++i) to[i] = from[i];
       return 0;
     }}"""
     for half in _WIDENED
-    for name, of, to in [
-        (f"from_{half}", _TYPES[half], "float"),
-        (f"to_{half}", "float", _TYPES[half]),
+    for name, of, to, quickly in [
+        (f"from_{half}", _TYPES[half], "float", "WB_BY_EIGHT(Shorts, Floats, vcvtph2ps256(a), b)"),
+        (f"to_{half}", "float", _TYPES[half], "WB_BY_EIGHT(Floats, Shorts, vcvtps2ph256(a, 0), a)"),
     ]
 )
+# The processor's own conversions, where it has them. They change a signalling NaN, so after any
+# NaN the plain loop does it all again.
+_BY_EIGHT = """
+#ifdef __F16C__
+typedef short Shorts __attribute__((vector_size(16), aligned(2), may_alias));
+typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
+#define WB_BY_EIGHT(From, To, call, wide) {                                                     \\
+  uint64_t next = i;                                                                            \\
+  decltype(Floats{} != Floats{}) nans{};                                                        \\
+  for (; next + 8 <= end; next += 8) {                                                          \\
+    const From a = *(const From*)(from + next);                                                 \\
+    const To b = *(To*)(to + next) = __builtin_ia32_##call;                                     \\
+    nans |= wide != wide;                                                                       \\
+  }                                                                                             \\
+  if (!__builtin_ia32_movmskps256((Floats)nans)) i = next;                                      \\
+}
+#else
+#define WB_BY_EIGHT(From, To, call, wide)
+#endif
+"""
+# From this many elements, a conversion is worth spreading over threads.
+_MANY = 2**17
 
 
 def build_kernel(source: str) -> bytes:
@@ -87,25 +113,34 @@ def build_kernel(source: str) -> bytes:
 
 @functools.cache
 def _conversions() -> bytes:
-    text = CppText((("conversions", _CONVERSIONS),))
+    text = CppText((("conversions", _BY_EIGHT + _CONVERSIONS),))
     return compiler.build(text, "#include <wb/kernel.h>").binary
 
 
 class CppKernel(Kernel):
     name, title, language = "cpp", "C++ kernel", "cpp"
     launches = uses_addresses = True
+    #: The name of its function.
+    function = "kernel"
 
     def __init__(self, cpp: CppText, recipe: str | None = None) -> None:
         self.cpp = cpp
         #: It is in the op's fingerprint, so that the same text with other flags is an edit.
         self._recipe = compiler.recipe(cpp)[1] if recipe is None else recipe
         self.listing = "".join(f"\n// {name}\n{text.strip()}\n" for name, text in cpp.files)[1:]
+        self.listing += f"// flags: {' '.join(cpp.flags)}\n" if cpp.flags else ""
+        #: The generated code around its latest binary.
+        self._around: tuple[str, str] | None = None
         self._binaries: dict[tuple[str, ...], bytes] = {}
         #: The user's other files that went into its first binary, such as those in CXXFLAGS.
         self.read: list[str] = []
 
     def __reduce__(self) -> Any:
-        return load_cpp, (self.cpp.files, self._recipe)
+        return load_cpp, (
+            self.cpp.files,
+            self._recipe,
+            *([self.cpp.flags] if self.cpp.flags else []),
+        )
 
     @property
     def code(self) -> "CppKernel":
@@ -114,7 +149,7 @@ class CppKernel(Kernel):
     @property
     def written(self) -> str:
         """An edit to a header, which other kernels may share, does not make it the newest."""
-        return self.cpp.text
+        return " ".join([self.cpp.text, *self.cpp.flags])
 
     def outline(self, schema: Schema) -> object:
         """Its parameters go by position."""
@@ -124,8 +159,21 @@ class CppKernel(Kernel):
     def excerpt(self, snapshot: Snapshot) -> str:
         return ".cpp("
 
-    def parameter_names(self) -> list[str]:
-        return parameter_names(self.cpp.text)
+    def parameters(self) -> list[Parameter]:
+        return whole.inputs if (whole := as_written(self.cpp.text, self.function)) else []
+
+    def remarks(self) -> list[str]:
+        if self._around is None:
+            return []
+        return loops.not_vectorized(self.cpp, compiler.vectorizer_report(self.cpp, *self._around))
+
+    def build_as_written(self, schema: Schema) -> None:
+        """Where only a call can tell the arrays, so that a mistake in the text shows at once."""
+        whole = as_written(self.cpp.text, self.function)
+        if whole is None:
+            read_prototype(self.cpp.text, schema, self.function)  # It raises.
+        elif len(whole.template) < 2:  # Another may be for integers.
+            self._binary(schema, whole, {})
 
     def build_for_float32(self, schema: Schema) -> None:
         self._binary(schema, read_prototype(self.cpp.text, schema), {})
@@ -139,7 +187,7 @@ class CppKernel(Kernel):
                 f"[{schema.name}] a C++ kernel needs an infer rule that gives every dimension, "
                 "because its outputs are allocated before it runs."
             )
-        prototype = read_prototype(self.cpp.text, schema)
+        prototype = read_prototype(self.cpp.text, schema, self.function)
         call = _Call(schema, prototype)
         arguments = call.arrays(SlotKind.INPUT, schema.inputs, prototype.inputs, inputs)
         aliases = [FRESH] * sum(map(len, outputs))
@@ -172,7 +220,7 @@ class CppKernel(Kernel):
             wanted.pop()
         types = tuple(_TYPES[dtypes.get(name, "float32")] for name in wanted)
         if types not in self._binaries:
-            kernel = f"kernel<{', '.join(types)}>" if prototype.template else "kernel"
+            kernel = prototype.function + (f"<{', '.join(types)}>" if prototype.template else "")
             names = "".join(f'"{name}", ' for name in prototype.names)
             body = f"const char* names[] = {{{names}nullptr}};"
             body += f" return wb::detail::Run(&{kernel}, names, slots, block, count);"
@@ -198,13 +246,15 @@ class CppKernel(Kernel):
             if not self._binaries:
                 self.read = compiler.users_files(read)
                 self._recipe += "".join(read[path] for path in self.read)
-            self._binaries[types] = binary
+            self._binaries[types], self._around = binary, (includes, entry)
         return self._binaries[types]
 
 
-def load_cpp(files: tuple[tuple[str, str], ...], recipe: str) -> CppKernel:
+def load_cpp(
+    files: tuple[tuple[str, str], ...], recipe: str, flags: tuple[str, ...] = ()
+) -> CppKernel:
     """Stored pickles name this function, so it cannot move."""
-    return CppKernel(CppText(files), recipe)
+    return CppKernel(CppText(files, flags), recipe)
 
 
 class _Call:
@@ -212,6 +262,7 @@ class _Call:
 
     def __init__(self, schema: Schema, prototype: Prototype) -> None:
         self._op, self._template = schema.name, prototype.template
+        self._blocks = _native.thread_count() if prototype.has_block else 1
         #: The dtype of each template parameter, and the array that decided it.
         self.types: dict[str, str] = {}
         self._deciders: dict[str, tuple[str, str]] = {}
@@ -244,10 +295,13 @@ class _Call:
         wide = Slot(SlotKind.WORKSPACE, len(self.workspaces))
         size = slots.scalars(math.prod(spec.shape))
         self.workspaces.append(4 * math.prod(spec.shape))
+        blocks = self._blocks if math.prod(spec.shape) >= _MANY else 1
         if address.kind is SlotKind.INPUT:
-            self.before.append(Launch(_conversions(), f"from_{dtype}", 1, [address, wide, *size]))
+            self.before.append(
+                Launch(_conversions(), f"from_{dtype}", blocks, [address, wide, *size])
+            )
         if parameter.access == "Out":
-            self.after.append(Launch(_conversions(), f"to_{dtype}", 1, [wide, address, *size]))
+            self.after.append(Launch(_conversions(), f"to_{dtype}", blocks, [wide, address, *size]))
         return slots.array(spec.replace(dtype=np.float32), wide)
 
     def bind(self, parameter: Parameter, label: str, dtype: str) -> None:
@@ -260,7 +314,7 @@ class _Call:
         if element in self._template:
             first, decided = self._deciders.setdefault(element, (label, dtype))
             self.types.setdefault(element, dtype)
-            if decided != dtype:
+            if decided != dtype and not {decided, dtype} <= {"float32", *_WIDENED}:
                 raise CallError(
                     f"[{self._op}] {first!r} is {decided} and {label!r} is {dtype}, but its C++ "
                     f"kernel has one type, {element}, for both. Give it another, or cast one."

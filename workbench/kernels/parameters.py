@@ -8,15 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from workbench.errors import BuildError
+from workbench.kernels.texts import code_only
 from workbench.schema.schema import Arity, Attribute, Input, Port, Schema
 
-_NOISE = re.compile(
-    r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|\[\[.*?\]\]|^[ \t]*#[^\n]*',
-    re.DOTALL | re.MULTILINE,
-)
 _KERNEL = re.compile(
     r"(?:template\s*<(?P<template>[^;{}]*?)>\s*)?(?:\b(?:static|inline)\s+)*"
-    r"\b(?:void|auto|int|int32_t|int64_t|long)\s+kernel\s*\((?P<parameters>[^;{}]*?)\)[\w\s>-]*\{"
+    r"\b(?:void|auto|int|int32_t|int64_t|long)\s+(?P<name>kernel|backward)\s*\((?P<parameters>[^;{}]*?)\)[\w\s>-]*\{"
 )
 _ARRAY = re.compile(r"\b(In|Out|InOut)\s*<\s*((?:[^<>]|<[^<>]*>)+?)\s*>")
 _CPP_TYPES = {
@@ -48,6 +45,7 @@ class Parameter(NamedTuple):
 
 
 class Prototype(NamedTuple):
+    function: str
     #: The template's parameters, each with whether it has a default.
     template: dict[str, bool]
     has_block: bool
@@ -59,27 +57,18 @@ class Prototype(NamedTuple):
     @property
     def names(self) -> list[str]:
         given = [*self.inputs, *self.outputs, *self.attributes]
-        return [""] * self.has_block + [parameter.name for parameter in given]
+        return ([""] if self.has_block else []) + [parameter.name for parameter in given]
 
 
-def read_prototype(text: str, schema: Schema) -> Prototype:
+def read_prototype(text: str, schema: Schema, function: str = "kernel") -> Prototype:
     def refuse(problem: str) -> NoReturn:
         raise BuildError(f"[{schema.name}] {problem} Write:\n{_expected(schema)}")
 
-    found = list(_KERNEL.finditer(_NOISE.sub(" ", text)))
-    found = [match for match in found if match["template"] != ""] or found
-    if len(found) != 1:
+    if (whole := as_written(text, function)) is None:
         refuse(
-            "the C++ source must define one function named `kernel` that returns void or int, "
-            f"and has {len(found)}."
+            f"the C++ source must define one function named `{function}` that returns void or int."
         )
-    template = {
-        part.partition("=")[0].split()[-1]: "=" in part
-        for part in _split(found[0]["template"] or "")
-    }
-    parameters = [_parameter(part) for part in _split(found[0]["parameters"])]
-    has_block = bool(parameters) and re.search(r"\bBlock\b", parameters[0].text) is not None
-    parameters = parameters[has_block:]
+    parameters, has_block = whole.inputs, whole.has_block
 
     outputs = list(schema.outputs)
     without_outputs = len(schema.inputs) + len(schema.attributes)
@@ -117,14 +106,23 @@ def read_prototype(text: str, schema: Schema) -> Prototype:
             refuse(
                 f"the op has ({', '.join(order)}), but the C++ kernel has them in another order."
             )
-    return Prototype(template, has_block, inputs, results, attributes)
+    return Prototype(whole.function, whole.template, has_block, inputs, results, attributes)
 
 
-def parameter_names(text: str) -> list[str]:
-    """Those of `kernel`, but for a block."""
-    found = _KERNEL.search(_NOISE.sub(" ", text))
-    parameters = map(_parameter, _split(found["parameters"]) if found else [])
-    return [each.name for each in parameters if not re.search(r"\bBlock\b", each.text)]
+def as_written(text: str, function: str = "kernel") -> Prototype | None:
+    """With all of its parameters as inputs. A backward may be named `kernel` too."""
+    every = list(_KERNEL.finditer(code_only(text)))
+    found = [m for m in every if m["name"] == function] or [
+        m for m in every if m["name"] == "kernel"
+    ]
+    found = [match for match in found if match["template"] != ""] or found
+    if len(found) != 1:
+        return None
+    parts = _split(found[0]["template"] or "")
+    template = {part.partition("=")[0].split()[-1]: "=" in part for part in parts}
+    parameters = [_parameter(part) for part in _split(found[0]["parameters"])]
+    has_block = bool(parameters) and re.search(r"\bBlock\b", parameters[0].text) is not None
+    return Prototype(found[0]["name"], template, has_block, parameters[has_block:], [], [])
 
 
 def _split(text: str) -> list[str]:

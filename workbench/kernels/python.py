@@ -21,7 +21,8 @@ class FirstKernel(Kernel):
 
     def bind(self, instance: Any) -> Any:
         program, state = instance.program, instance.object
-        return program.runnable(program.definition.code) if state is None else state.execute
+        code = program.definition.code
+        return program.interpreted(program.runnable(code) if state is None else state.execute, code)
 
 
 @dataclass
@@ -44,6 +45,7 @@ class PythonKernel(Kernel):
 
     def bind(self, instance: Any) -> Callable[..., Any]:
         schema, function = instance.schema, instance.program.runnable(self.code)
+        function = instance.program.interpreted(function, self.code)
         if self.arrays != "numpy":
             function = functools.partial(libraries.named(self.arrays).call, function)
         takes = signature_of(schema.name, self.code).parameters.values()

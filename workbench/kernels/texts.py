@@ -17,6 +17,8 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MUL
 class CppText(NamedTuple):
     #: Texts by relative path. The first includes the others.
     files: tuple[tuple[str, str], ...]
+    #: For the compiler, after those that all kernels get.
+    flags: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -25,6 +27,17 @@ class CppText(NamedTuple):
     @property
     def text(self) -> str:
         return self.files[0][1]
+
+
+_NOISE = re.compile(
+    r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|\[\[.*?\]\]|^[ \t]*#[^\n]*',
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def code_only(text: str) -> str:
+    """With spaces in the place of its comments, strings, attributes and directives."""
+    return _NOISE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
 
 
 def read_file(path: str) -> bytes | None:

@@ -21,7 +21,7 @@ class Bridge(Shown, Opaque, text.Suggesting):
         bench = self._bench
         sources = Stack()
         for state in bench._loader.sources:
-            ops = text.count(len(state.claims), "op")
+            ops = text.count(bench._source(state)._registered(), "op")
             sources.append(f"{source.name_of(state)} ({source.status(state)}, {ops})")
             sources.append(Problem(summaries.without_folders(state.error).partition("\n")[0]))
         status = "closed" if bench._catalog.closed else "resetting" if bench._resetting else "up"

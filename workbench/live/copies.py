@@ -5,6 +5,8 @@ from typing import Any
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
 from workbench.runtime import pickling
+from workbench.runtime.definition import Definition
+from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.lineage import Step
 from workbench.runtime.program import Program
 
@@ -37,3 +39,19 @@ def restore(*stored: Any) -> Op:
         if fingerprint.definition.hosting:
             fingerprint.definition.hosting.adopt(op)
     return handles[0]
+
+
+def pinned(program: Program) -> Op:
+    """An op in a workbench of its own that runs the revision, on the bindings that it had."""
+    bench, copy = Workbench(), Program(program.fingerprint, program.number)
+    op = bench.registry._handle(bench._catalog.lineage(program.name))
+    copy.adopt(program.fingerprint, frozen=True)
+    bench._catalog.swap([Step(op._lineage, copy, None)])
+    if program.definition.hosting:
+        program.definition.hosting.adopt(op)
+    return op
+
+
+def private(definition: Definition) -> Op:
+    """An op in a workbench of its own."""
+    return pinned(Program(Fingerprint.of(definition), 1))

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.code import origins
 from workbench.errors import BuildError, CallError, UnsupportedError
 from workbench.kernels import compiler, texts
 from workbench.kernels.cpp import CppKernel
 from workbench.kernels.launches import Launches
+from workbench.live.cpp_backward import CppBackward, CppRule
 from workbench.loading.disk import Disk
 from workbench.loading.followed import FollowedFiles
 from workbench.loading.modules import Unit
@@ -23,22 +24,27 @@ if TYPE_CHECKING:
     from workbench.live.op import Op
 
 
-def attach(op: "Op", given: object) -> None:
+class Options(NamedTuple):
+    backward: bool = False
+    flags: Any = ()
+
+
+def attach(op: "Op", given: object, options: Options) -> None:
     if isinstance(given, str) and re.search(r"[\n{;]", given):
-        return attach_text(op, given, "source")
+        return attach_text(op, given, "source", options)
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         raise BuildError(f"[{op.name}] cpp got {describe(given)}. Give it C++ source, or a path.")
     module = origins.importing_module() or {}
     path = os.path.expanduser(given)
     beside = os.path.join(os.path.dirname(module.get("__file__") or ""), path)
     path = os.path.abspath(beside if os.path.exists(beside) else path)
-    _attach_following(op, lambda read: texts.from_path(path, read), is_file=True)
+    _attach_following(op, lambda read: texts.from_path(path, read), options, is_file=True)
 
 
-def attach_text(op: "Op", source: str, name: str) -> None:
+def attach_text(op: "Op", source: str, name: str, options: Options) -> None:
     loader = _loader()
     path = os.path.join(os.path.dirname(loader.run.path) if loader else os.getcwd(), name)
-    _attach_following(op, lambda read: texts.from_text(source, path, read), is_file=False)
+    _attach_following(op, lambda read: texts.from_text(source, path, read), options, is_file=False)
 
 
 def _loader() -> Unit | None:
@@ -48,18 +54,22 @@ def _loader() -> Unit | None:
 
 
 def _attach_following(
-    op: "Op", read: Callable[[texts.Reader], texts.CppText], *, is_file: bool
+    op: "Op", read: Callable[[texts.Reader], texts.CppText], options: Options, *, is_file: bool
 ) -> None:
     """Attach it now, and again whenever a file that was read for it changes."""
     catalog, lineage = op._catalog, op._lineage
     seen, loader = Disk(), _loader()
-    made: list[CppKernel] = []
+    made: list[Any] = []
+    flags = options.flags
+    if not isinstance(flags, list | tuple) or not all(isinstance(each, str) for each in flags):
+        raise BuildError(f'[{op.name}] cpp got {flags!r} for flags. Give a list, such as ["-O2"].')
+    build = _built_backward if options.backward else _built
 
-    def make(files: Disk | Unit) -> CppKernel:
+    def make(files: Disk | Unit) -> Any:
         others: Sequence[str] = ()
         try:
-            made.append(_built(op, read(_reader(files))))
-            others = made[-1].read
+            made.append(build(op, read(_reader(files))._replace(flags=tuple(flags))))
+            others = made[-1].code.read
         except BuildError as error:
             others = compiler.users_files(error._read)
             raise
@@ -74,12 +84,15 @@ def _attach_following(
         return
     files = FollowedFiles(
         lineage,
+        kernel.label,
         seen,
         lambda disk: catalog.renew(lineage, make(disk)),
-        lambda definition: definition.kernels.get(kernel.name) in made,
+        lambda definition: any(
+            a.value is each for a in definition.attached.values() for each in made
+        ),
     )
-    lineage.followed = None
-    if is_file or len(kernel.cpp.files) > 1 or kernel.read:
+    lineage.followed.pop(kernel.label, None)
+    if is_file or len(kernel.code.cpp.files) > 1 or kernel.code.read:
         op._bench._follower.follow(files)
 
 
@@ -101,15 +114,24 @@ def _built(op: "Op", cpp: texts.CppText) -> CppKernel:
         # It may be from an older signature, or the kernel may be for other dtypes.
         with contextlib.suppress(CallError):
             built = bool(declared(op, trial, *example.arguments()))
-    if not (built or definition.hosting):  # Only a call tells a hosted op's inputs.
-        kernel.build_for_float32(definition.schema)
+    if not built:
+        (kernel.build_as_written if definition.hosting else kernel.build_for_float32)(
+            definition.schema
+        )
     return kernel
+
+
+def _built_backward(op: "Op", cpp: texts.CppText) -> CppRule:
+    rule, schema = CppRule("backward", CppBackward(cpp)), op._catalog.definition(op._lineage).schema
+    rule.fit(schema)
+    rule.code.build_as_written(schema)
+    return rule
 
 
 def declared(op: "Op", program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launches:
     if hosting := program.definition.hosting:
         twin = hosting.twin_op([program], hosting.example(args, kwargs))
-        return declared(twin, twin._program(), *twin._lineage.examples[0].example.arguments())
+        return declared(twin, twin._program(), *twin._lineage.examples[0].arguments())
     holder = op._lineage.open_holder({}, program, listed=False)
     prepared = program.prepare(holder, "declare", *program.bind_specs(args, kwargs))
     assert prepared and prepared.declaration  # The holder is pinned.

@@ -1,15 +1,13 @@
 """How two revisions of an op differ, in their source and on the op's examples."""
 
-import contextlib
 import difflib
-import threading
-import warnings
 from typing import Any
 
 import numpy as np
 
 from workbench.cards.model import Card, Code, Shown, Stack
 from workbench.live import trials
+from workbench.live.holder import holder_arguments
 from workbench.runtime import looking
 from workbench.runtime.examples import Example
 from workbench.runtime.lineage import Lineage
@@ -39,11 +37,11 @@ class Diff(Shown):
             self._run_examples(lineage, old, new)
 
     def _run_examples(self, lineage: Lineage, old: Program, new: Program) -> None:
-        for number, kept in enumerate(lineage.examples, 1):
-            call = f"example {number}: {new.name}{kept.example}"
+        for number, example in enumerate(lineage.examples, 1):
+            call = f"example {number}: {new.name}{example}"
             for remark, backends in _pairs(old, new).items():
                 sides = zip((old, new), backends, strict=True)
-                results = (_run(lineage, *side, kept.example) for side in sides)
+                results = (_run(lineage, *side, example) for side in sides)
                 self._examples[call + remark] = _compare(*results)
 
     def _card(self) -> Card:
@@ -81,11 +79,11 @@ def _run(
             twin = hosting.twin_op([program], example)
         except Exception as error:
             return error
-        return _run(twin._lineage, twin._program(), backend, twin._lineage.examples[0].example)
+        return _run(twin._lineage, twin._program(), backend, twin._lineage.examples[0])
     schema = program.definition.schema
 
     def call() -> Results:
-        holder = lineage.open_holder({}, program, listed=False)
+        holder = lineage.open_holder(holder_arguments(lineage.handle), program, listed=False)
         _, instance, inputs, attributes, outputs = holder.observe(*example.arguments(), backend)
         results = labelled(schema.outputs, outputs) | labelled(
             schema.inputs, schema.mutated(inputs)
@@ -94,11 +92,8 @@ def _run(
             return dict(results)
         return results | _gradients(program, instance, inputs, attributes, outputs)
 
-    # The filters are the whole process's, so a view's thread must not touch them.
-    on_main = threading.current_thread() is threading.main_thread()
-    quiet = warnings.catch_warnings(action="ignore") if on_main else contextlib.nullcontext()
     try:
-        with quiet, np.errstate(all="ignore"):
+        with looking.own_warning_filters("ignore"), np.errstate(all="ignore"):
             return trials.attempt(program, call)
     except Exception as error:
         return error

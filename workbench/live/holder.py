@@ -93,9 +93,11 @@ class Holder(Shown, Handle):
             state = "pinned"
         elif current is None:
             state = "waiting for its op to be defined again"
+        elif self._native.failed == current.number and program is not current:
+            state = f"failed to follow revision {current.number}"
         else:
             state = "current" if program is current else f"behind revision {current.number}"
-        tags = Tags(["default"] * (self._native is self._lineage.default_holder) + [state])
+        tags = Tags((["default"] if self._native is self._lineage.default_holder else []) + [state])
         return Code(self.id), str(program.number) if program else "-", self.calls, tags
 
     def _card(self) -> Card:
@@ -146,3 +148,17 @@ class Holders(Shown, Opaque, text.Suggesting, Mapping[str, Holder]):
         self._catalog.settle_all()
         rows = [holder._row() for holder in self.values()]
         return Card("holders", body=Table(_COLUMNS, rows, "no holders"))
+
+
+def holder_arguments(op: Any) -> dict[str, Any]:
+    """Empty if the op's class can do without, and otherwise those of its newest open holder."""
+    misfit = op._program().definition.misfit({})
+    if not misfit:
+        return {}
+    for holder in reversed(list(op._bench.holders.values())):
+        if holder._lineage is op._lineage and holder._native.arguments:
+            return dict(holder._native.arguments)
+    raise errors.CallError(
+        f"[{op.name}] cannot be made without arguments ({misfit}). Give them defaults, or "
+        "keep an op.holder(...) open, whose arguments are then used."
+    )

@@ -3,12 +3,13 @@
 import inspect
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench import _native
 from workbench.cards.model import Card, Code, Problem, Shown, Stack
-from workbench.errors import StaleError, UnsupportedError, suggest
+from workbench.code.listing import spell_value
+from workbench.errors import DefinitionError, StaleError, UnsupportedError, suggest
 from workbench.kernels import kinds
 from workbench.live import summaries, text
 from workbench.live.handle import Handle
@@ -17,9 +18,10 @@ from workbench.live.revision import Revision, Revisions, revision_of
 from workbench.runtime import looking
 from workbench.runtime.attachments import Rule
 from workbench.runtime.definition import Definition
-from workbench.runtime.examples import Example
+from workbench.runtime.examples import CHECK_NAMES, REFERENCE, Example, Note
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
+from workbench.schema.arrays import describe
 
 if TYPE_CHECKING:
     from workbench.kernels.launches import Launch
@@ -111,7 +113,8 @@ class Op(Shown, Handle):
         """Attach the rule for the inputs' gradients. Use it as a decorator.
 
         The rule takes the output's gradient, the output (tuples, if there are several), the
-        inputs, and any of the attributes. It returns a gradient or None for each input.
+        inputs, and any of the attributes. It returns a gradient or None for each input. With a
+        keyword-only `needs_grad`, it gets a bool for each input, and may skip those that are false.
         """
         self._catalog.attach(self._lineage, Rule("backward", rule))
         return rule
@@ -119,6 +122,50 @@ class Op(Shown, Handle):
     def example(self, /, *inputs: Any, **attrs: Any) -> None:
         """Keep a copy of a sample call, for `wb.check`, `wb.timeit`, `diff` and the playground."""
         self._catalog.add_example(self._lineage, self._as_example(inputs, attrs))
+
+    def reference(self, function: F) -> F:
+        """Attach the function that says what the op should compute. Use it as a decorator.
+
+        It takes what the op takes, and every check of the op compares with it. It may raise
+        `ValueError` for a call outside the op's domain, and return None for an output that it
+        does not cover. It makes no revision.
+        """
+        if not callable(function):
+            raise DefinitionError(
+                f"[{self.name}] reference got {describe(function)}. Use it on a function."
+            )
+        self._catalog.definition(self._lineage)
+        self._catalog.add_example(self._lineage, Note(REFERENCE, function))
+        return function
+
+    def waive(self, check: str, reason: str) -> None:
+        """Skip one check, which the op departs from on purpose. Reports show the reason."""
+        if check not in CHECK_NAMES:
+            raise DefinitionError(
+                f"[{self.name}] no check is named {check!r}. They are {', '.join(CHECK_NAMES)}."
+            )
+        if not (isinstance(reason, str) and reason.strip()):
+            raise DefinitionError(f"[{self.name}] waive got {reason!r} for a reason. Say why.")
+        self._catalog.definition(self._lineage)
+        self._catalog.add_example(self._lineage, Note(check, reason))
+
+    def save_examples(self, path: str | os.PathLike[str]) -> None:
+        """Write its examples to a safetensors file, with their strides and upstream gradients."""
+        from workbench.live import example_files
+
+        example_files.save(self, path)
+
+    def load_examples(self, path: str | os.PathLike[str]) -> None:
+        """Add the examples in a file that `save_examples` wrote. On failure none is added."""
+        from workbench.live import example_files
+
+        for example in example_files.load(self, path):
+            self._catalog.add_example(self._lineage, example)
+
+    def release(self) -> None:
+        """Put back the code that `wb.capture` replaced with this op. The op itself stays."""
+        if self._lineage.capture:
+            self._lineage.capture.release()
 
     def _as_example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
         definition = self._catalog.definition(self._lineage)
@@ -160,7 +207,13 @@ class Op(Shown, Handle):
             raise
         return self._bench.holders._add(lineage, native)
 
-    def cpp(self, source_or_path: str | os.PathLike[str]) -> None:
+    def cpp(
+        self,
+        source_or_path: str | os.PathLike[str],
+        *,
+        backward: bool = False,
+        flags: Sequence[str] = (),
+    ) -> None:
         """Add a C++ kernel, or replace it. It is built at once; on failure the op is unchanged.
 
         Parameters
@@ -168,10 +221,15 @@ class Op(Shown, Handle):
         source_or_path : str or path-like
             It defines `kernel`, whose parameters are the inputs, the outputs and the attributes.
             A file is watched, along with its local headers.
+        backward : bool
+            Make it the backward rule. Its parameters are then the outputs' gradients, the outputs,
+            the inputs, a `wb::Out` for the gradient of each float input, and the attributes.
+        flags : list of str
+            For the compiler, for this source only.
         """
         from workbench.live import cpp
 
-        cpp.attach(self, source_or_path)
+        cpp.attach(self, source_or_path, cpp.Options(backward, flags))
 
     def kernel(self, name: str, arrays: str | None = None) -> Callable[[F], F]:
         """Add a Python kernel, or replace the one of that name. Use it as a decorator.
@@ -190,6 +248,8 @@ class Op(Shown, Handle):
         kinds.check_options(self.name, name, library)
 
         def add(function: F) -> F:
+            if self._lineage.capture:
+                self._lineage.capture.require(name, function)
             self._catalog.attach(self._lineage, kinds.kernel_of(self.name, name, function, library))
             return function
 
@@ -262,14 +322,16 @@ class Op(Shown, Handle):
         Parameters
         ----------
         old : int, optional
-            By default, the revision before `new`.
+            By default, the revision that `new` was an edit of.
         new : int, optional
             By default, the current revision.
         """
         from workbench.live.diff import Diff
 
         lineage, after = self._lineage, self._program(new)
-        return Diff(lineage, lineage.before(after) if old is None else self._program(old), after)
+        return Diff(
+            lineage, lineage.edited_from(after) if old is None else self._program(old), after
+        )
 
     def __reduce__(self) -> Any:
         from workbench.live import copies
@@ -288,10 +350,14 @@ class Op(Shown, Handle):
             program = self._program()
         except StaleError as error:
             return Card("op", self.name, fields={"stale": Problem(error._problem)})
+        notes = self._catalog.notes(lineage)
         fields = {
             "about": inspect.cleandoc(self.__doc__ or "").partition("\n")[0],
             **summaries.program_fields(program),
-            "examples": Stack(Code(str(kept.example)) for kept in lineage.examples),
+            "examples": Stack(Code(str(example)) for example in lineage.examples),
+            "reference": Code(spell_value(notes.pop(REFERENCE)) if REFERENCE in notes else ""),
+            "waived": Stack(f"{check}: {reason}" for check, reason in notes.items()),
+            "stands in for": Code(str(lineage.capture or "")),
             "in use by": ", ".join(self._catalog.native.users(self.name)),
             "failed reload": Stack(map(Problem, summaries.failed_reloads(lineage))),
         }

@@ -59,7 +59,11 @@ class Revision(Shown, Handle):
 
     def _status(self) -> Tags:
         program = self._kept
-        return Tags(["current"] if program is self._lineage.current else ["ended"] * program.ended)
+        return Tags(
+            ["current"]
+            if program is self._lineage.current
+            else (["ended"] if program.ended else [])
+        )
 
     def _card(self) -> Card:
         program = self._kept

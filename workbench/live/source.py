@@ -67,6 +67,10 @@ class Source(Shown, Opaque):
             )
         raise error
 
+    def _registered(self) -> int:
+        lineages = self._bench._catalog.lineages
+        return sum(lineages[name].current is not None for name in self._state.claims)
+
     def _op_table(self) -> Mapping[str, object]:
         return self._bench._catalog.lineages
 

@@ -13,7 +13,7 @@ _ARITIES = {Arity.ONE: [], Arity.OPTIONAL: ["optional"], Arity.DYNAMIC: ["list"]
 
 
 def _port(port: Port) -> str:
-    remarks = _ARITIES[port.arity] + ["mutated"] * port.mutated
+    remarks = _ARITIES[port.arity] + (["mutated"] if port.mutated else [])
     return f"{port.name} ({', '.join(remarks)})" if remarks else port.name
 
 
@@ -67,7 +67,7 @@ def without_folders(error: Exception | None) -> str:
 
 def failed_reloads(lineage: Lineage) -> list[str]:
     failures = [owner.error for owner in list(lineage.claims) if lineage.from_file and owner.error]
-    failures += [lineage.followed.error] if lineage.followed and lineage.followed.error else []
+    failures += [files.error for files in list(lineage.followed.values()) if files.error]
     return [without_folders(error).splitlines()[0] for error in failures]
 
 

@@ -8,6 +8,8 @@
 #include <exception>
 #include <type_traits>
 
+#include "wb/vector_math.h"
+
 namespace wb {
 
 /// A contiguous array. An optional input that is absent is false, and has no elements.

@@ -1,0 +1,44 @@
+"""What capturing and recording cost a real model."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+import workbench as wb
+from benchmarks.timing import report
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@contextlib.contextmanager
+def captured() -> Iterator[Any]:
+    with wb.Workbench():
+        yield wb.capture(LlamaRMSNorm)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[Any]:
+    with captured() as norm, wb.record(norm, limit=1):
+        yield norm
+
+
+def run() -> None:
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    ids = torch.arange(32)[None]
+    rivals = {"plain": contextlib.nullcontext, "captured": captured, "recording": recording}
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for name, setting in list(rivals.items()) * 30:
+        with setting(), torch.no_grad():
+            model(ids)  # It also reaches the limit of the recording.
+            start = time.perf_counter()
+            model(ids)
+            times[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    targets = {"captured": 1.02, "recording": 1.05}
+    report("SmolLM2-135M on 32 tokens, with its 61 norms captured", medians, targets)

@@ -1,0 +1,8 @@
+import pytest
+
+from .helpers import define
+
+
+@pytest.fixture
+def gain(bench):
+    return define(bench)

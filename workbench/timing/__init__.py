@@ -1,0 +1,1 @@
+"""`wb.timeit`: an op's kernels, revisions and reference, side by side."""

@@ -48,7 +48,7 @@ def test_text_stays_text(shown):
     for name, thing in {**shown, "timings": wb.timeit(shown["op"])}.items():
         tags = {each.tag for each in parsed(thing).iter()}
         assert tags <= {
-            "div",
+            *("div", "desc", "polyline", "circle"),
             "span",
             "b",
             "table",
@@ -83,7 +83,7 @@ def test_cards_set_no_background_that_suits_only_one_theme(shown):
 def test_a_graph_has_shapes_on_its_edges(shown):
     labels = [each.text for each in parsed(shown["graph"]).iter("text")]
     assert labels.count("float32 (2, 5)") == 3
-    assert {"input 0", "2.0, tag='<b>'", "result"} <= set(labels)
+    assert {"x", "2.0, tag='<b>'", "result"} <= set(labels)
 
 
 def test_a_long_graph_is_cut_short(bench):
@@ -92,9 +92,9 @@ def test_a_long_graph_is_cut_short(bench):
     assert "and 442 more" in graph._repr_html_()
 
 
-def test_the_heat_map_shows_where_the_example_differs(shown):
+def test_heat_maps_show_the_small_case_and_where_the_example_differs(shown):
     squares = [each.get("fill") for each in parsed(shown["report"]).iter("rect")]
-    assert [fill.startswith("rgba(229") for fill in squares] == [False] * 6 + [True] * 6
+    assert [fill.startswith("rgba(229") for fill in squares] == [True] + [False] * 6 + [True] * 6
 
 
 def test_launches_have_a_card(bench):

@@ -1,74 +1,25 @@
 import gc
-import html
-import io
 import random
-import re
-import threading
 from typing import Literal
 
 import ipywidgets as widgets
 import numpy as np
 import pytest
-from PIL import Image
 
 import workbench as wb
 
-
-def within(widget, kind=widgets.Widget):
-    """The widgets of that kind that are not hidden."""
-    if widget.layout.display == "none":
-        return []
-    below = [each for child in getattr(widget, "children", ()) for each in within(child, kind)]
-    return [widget] * isinstance(widget, kind) + below
-
-
-def words(widget):
-    markup = " ".join(each.value for each in within(widget, widgets.HTML)[1:])
-    return html.unescape(re.sub(r"<[^>]*>", "", markup))
-
-
-def button(widget, name):
-    return next(each for each in within(widget) if getattr(each, "description", "") == name)
-
-
-def controls(widget, name):
-    rows = within(widget, widgets.HBox)
-    return next(r.children[1:] for r in rows if f">{name}<" in getattr(r.children[0], "value", ""))
-
-
-def plot(widget):
-    return bytes(within(widget, widgets.Image)[0].value)
-
-
-def has_colour(png, colour):
-    pixels = np.asarray(Image.open(io.BytesIO(png)))
-    return bool((pixels == (*bytes.fromhex(colour), 255)).all(-1).any())
-
-
-def eventually(view, condition):
-    changed = threading.Event()
-    draw = view._draw
-    view._draw = lambda **how: (draw(**how), changed.set())
-    view._wake()
-    while changed.wait(30):
-        changed.clear()
-        if condition():
-            view._draw = draw
-            return
-    pytest.fail("the view did not follow")
-
-
-def define(bench, factor):
-    @bench.op
-    def gain(x, *, scale: float = 1.0):
-        if scale == 3:
-            raise FloatingPointError("three is too much")
-        return factor * scale * x
-
-    gain.backward(lambda grad, out, x, *, scale: 2 * scale * grad)
-    gain.example(np.linspace(-1, 1, 9))
-    gain.revision
-    return gain
+from .helpers import (
+    button,
+    controls,
+    define,
+    eventually,
+    finish,
+    has_colour,
+    plot,
+    tab,
+    within,
+    words,
+)
 
 
 def test_the_dashboard_switches_between_kernels(bench):
@@ -87,12 +38,12 @@ def test_the_buttons_of_an_op(bench):
     define(bench, 2)
     gain, board = define(bench, 5), wb.dashboard()
     assert "-factor = 2" in words(board) and "8 of 9 values moved" in words(board)
-    button(board, "Check").click()
+    finish(board, "Check")
     assert "0.4 times the true gradient" in words(board)
     button(board, "Roll back").click()
     assert gain.revision == 1
     assert "true gradient" not in words(board)  # That report was about other code.
-    button(board, "Time").click()
+    finish(board, "Time")
     assert "per call" in words(board)
     with gain.holder():
         button(board, "Unregister…").click()
@@ -117,7 +68,7 @@ def test_the_list_shows_states_and_is_searched(bench, save):
     within(board, widgets.Text)[0].value = "GA"
     assert listed.options == (("gain · current", "gain"),)
     save(a="@wb.op\ndef first(x): return -x")
-    button(board, "Reload").click()
+    button(tab(board, "Bridge"), "Reload").click()
     assert source.first(1) == -1 and source.error is None
     for on in (True, False):
         button(board, "Watch").value = on
@@ -126,7 +77,7 @@ def test_the_list_shows_states_and_is_searched(bench, save):
 
 
 def test_holders_are_pinned_and_closed_but_not_kept(bench):
-    holder, board = define(bench, 2).holder(), wb.dashboard()
+    holder, board = define(bench, 2).holder(), tab(wb.dashboard(), "Holders")
     button(board, "Pin").value = True
     gain = define(bench, 3)
     assert holder(1.0) == 2
@@ -147,7 +98,7 @@ def test_reset_asks_first_and_shows_a_failing_hook(bench):
     def flush():
         raise OSError("disk full")
 
-    board = wb.dashboard()
+    board = tab(wb.dashboard(), "Bridge")
     assert "flush (before reset)" in words(board)
     button(board, "Reset…").click()
     button(board, "Cancel").click()
@@ -249,7 +200,7 @@ def test_no_op_runs_until_the_playground_is_opened(bench):
     wb.op(lambda x: calls.append(1) or x, name="noisy")
     board = wb.dashboard()
     assert not calls
-    within(board, widgets.Tab)[0].selected_index = 1
+    tab(board, "Playground")
     assert calls and plot(board)
 
 
@@ -275,7 +226,7 @@ def test_running_the_cell_again_leaks_nothing(kernel):
         display(wb.playground(f))
         %%workbench
     """
-    count = "from ipywidgets.widgets.widget import _instances\nlen(_instances), len(bench._catalog.events.subscribers)"
+    count = "from ipywidgets import Widget, widgets\nlen(getattr(widgets.widget, '_instances', None) or Widget.widgets), len(bench._catalog.events.subscribers)"
     assert "playground of f, revision 1" in kernel.run(cell % 1)
     before = kernel.run(count)
     for number in range(2, 6):
@@ -317,8 +268,8 @@ def test_looking_changes_no_holder_and_no_generator(bench):
     before = repr(bench.holders), np.random.get_state()[1:3], random.getstate()
     board = wb.dashboard()
     within(board, widgets.Select)[0].value = "outer"
-    button(board, "Check").click()
-    button(board, "Time").click()
+    finish(board, "Check")
+    finish(board, "Time")
     assert plot(wb.playground(op)) and "values moved" in words(board)
     op.diff(), wb.check(op), wb.timeit(op)
     np.testing.assert_equal(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from workbench.cards.markup import BLUE, GREY, MONO, Markup, element, tint
+from workbench.cards.markup import BLUE, GREY, MONO, Markup, element, picture, tint
 from workbench.cards.model import Box, Diagram
 
 _MOST_BOXES, _MOST_LETTERS = 60, 40
@@ -36,7 +36,7 @@ class _Item:
         return 26 + 14 * bool(self.box.remark) if self.box else 14
 
 
-def draw(diagram: Diagram) -> Markup:
+def draw(diagram: Diagram, instead: Markup) -> Markup:
     rows = _rows(diagram.boxes[:_MOST_BOXES])
     if not rows:
         return Markup()
@@ -45,19 +45,11 @@ def draw(diagram: Diagram) -> Markup:
     width = round(max(item.x + item.width / 2 for item in items) + 2)
     height = round(max(item.bottom for item in items) + 2)
     more = len(diagram.boxes) - _MOST_BOXES
-    picture = element(
-        "svg",
-        *(shape for item in items for shape in (*_edges(item), *_shapes(item))),
-        width=width,
-        height=height,
-        role="img",
-        aria_label="the graph",
-        fill="currentColor",
-        text_anchor="middle",
-        style=f"{MONO};display:block;margin:6px 0;max-width:none",
-    )
+    shapes = (shape for item in items for shape in (*_edges(item), *_shapes(item)))
+    look = {"fill": "currentColor", "text_anchor": "middle", "font_family": MONO.partition(":")[2]}
+    drawn = picture(shapes, width, height, "the graph", instead, **look)
     rest = element("div", f"and {more} more", style="opacity:0.7") if more > 0 else ""
-    return element("div", picture, rest, style="max-height:720px;overflow:auto")
+    return element("div", drawn, rest, style="max-height:720px;overflow:auto")
 
 
 def _depths(boxes: Sequence[Box]) -> list[int]:
@@ -124,7 +116,9 @@ def _edges(item: _Item) -> Iterator[Markup]:
         middle = (source.bottom + end) / 2
         curve = source.x, middle, x, middle, x, end
         path = f"M{source.x:g} {source.bottom:g}C{' '.join(f'{number:g}' for number in curve)}"
-        yield element("path", d=path + f"V{item.bottom:g}" * is_lane, fill="none", stroke=_INK)
+        yield element(
+            "path", d=path + (f"V{item.bottom:g}" if is_lane else ""), fill="none", stroke=_INK
+        )
         if item.box:
             yield element("path", d=f"M{x - 3.5:g} {end - 1:g}h7l-3.5 6z", fill=_INK)
 

@@ -2,7 +2,7 @@
 
 import math
 
-from workbench.cards.markup import GREY, RED, Markup, element, tint
+from workbench.cards.markup import GREY, RED, Markup, element, picture, tint
 from workbench.cards.model import HeatMap
 
 _NOT_FINITE = "rgb(163,90,230)"
@@ -28,23 +28,13 @@ def draw(heat: HeatMap) -> Markup:
     key = {"agrees": 0.0, f"differs, by up to {worst:.2g}": worst} if worst else {"agrees": 0.0}
     if any(not math.isfinite(cell) for row in heat.cells for cell in row):
         key["not finite"] = math.inf
-    blocks = "; a square is the worst of its block" * (rows * columns < math.prod(heat.shape))
+    blocks = (
+        "; a square is the worst of its block" if rows * columns < math.prod(heat.shape) else ""
+    )
     return element(
         "div",
-        element(
-            "div",
-            f"{heat.title} in the first case that failed, {heat.shape}{blocks}",
-            style="opacity:0.7",
-        ),
-        element(
-            "svg",
-            *squares,
-            width=columns * side,
-            height=rows * side,
-            role="img",
-            aria_label=f"where {heat.title} differs",
-            style="display:block;margin:3px 0",
-        ),
+        element("div", f"{heat.title}, {heat.shape}{blocks}", style="opacity:0.7"),
+        picture(squares, columns * side, rows * side, f"where {heat.title} differs"),
         *(
             element("span", element("span", "■ ", style=f"color:{colour(cell)}"), f"{words}\u2003")
             for words, cell in key.items()

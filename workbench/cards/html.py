@@ -1,6 +1,6 @@
 """Cards as HTML."""
 
-from workbench.cards import diagram, heat_map, highlighting
+from workbench.cards import chart, diagram, heat_map, highlighting
 from workbench.cards.markup import (
     AMBER,
     BLUE,
@@ -18,6 +18,7 @@ from workbench.cards.markup import (
 from workbench.cards.model import (
     Bar,
     Card,
+    Chart,
     Code,
     Diagram,
     HeatMap,
@@ -37,17 +38,18 @@ _TONES = {
     "changed": BLUE,
 }
 _CELL = "text-align:left;vertical-align:top;border:none;padding:3px 16px 3px 0;line-height:20px"
-_BLOCK = f"{MONO};font-size:12px;line-height:18px;white-space:pre-wrap;overflow-wrap:anywhere"
+_BLOCK = f"{MONO};font-size:12px;line-height:18px;white-space:pre-wrap;overflow-wrap:break-word"
 
 
 def card(shown: Card) -> Markup:
     title = element(
         "div",
-        element("span", f"{shown.kind} ", style="opacity:0.7" * bool(shown.name)),
+        element("span", f"{shown.kind} ", style="opacity:0.7" if shown.name else ""),
         element("b", shown.name, style=f"{MONO};font-size:14px"),
         element("span", f" {shown.detail} ", style="opacity:0.7;margin:0 4px"),
         value(Tags(shown.status)),
-        style=f"padding:6px 12px;background:{WASH}" + ";font-weight:600" * (not shown.name),
+        style=f"padding:6px 12px;background:{WASH}"
+        + (";font-weight:600" if not shown.name else ""),
     )
     rows = [
         _row(
@@ -86,14 +88,20 @@ def value(shown: Value) -> Markup:
             return element("div", highlighting.highlight(text.strip("\n"), language), style=style)
         case Problem(text):
             style = f"background:{tint(RED, 0.12)};border-left:3px solid {tint(RED, 1)}"
+            style += (
+                ";overflow-wrap:anywhere" if max(map(len, text.split()), default=0) > 60 else ""
+            )
             return element("div", text, style=f"{_BLOCK};{style};padding:4px 10px;margin:2px 0")
         case Bar(label, fraction):
-            size = f"display:inline-block;height:9px;width:{max(2, round(160 * fraction))}px"
-            return join(element("span", style=f"{size};background:{tint(BLUE, 0.8)}"), " ", label)
+            size = f"display:inline-block;height:9px;width:{max(2, round(90 * fraction))}px"
+            bar = element("span", style=f"{size};background:{tint(BLUE, 0.8)}")
+            return element("span", bar, " ", label, style="white-space:nowrap")
         case HeatMap():
             return heat_map.draw(shown)
         case Diagram():
-            return diagram.draw(shown)
+            return diagram.draw(shown, value(shown.listed))
+        case Chart():
+            return chart.draw(shown)
         case Stack():
             return join(*(element("div", inside) for each in shown if (inside := value(each))))
         case Table():

@@ -1,6 +1,7 @@
 """What a card is made of. Its strings are always plain text, which a renderer escapes."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import NamedTuple
 
 
@@ -46,6 +47,25 @@ class Box(NamedTuple):
 class Diagram(NamedTuple):
     #: Each comes after those that make what it takes.
     boxes: Sequence[Box]
+    #: The same, for where it cannot be drawn.
+    listed: "Table"
+
+
+class Chart(NamedTuple):
+    """Seconds against a size, on logarithmic axes."""
+
+    across: str
+    lines: Mapping[str, Sequence[tuple[int, float]]]
+
+
+def spell_figure(number: float) -> str:
+    """To three digits, with no exponent if it is large."""
+    return f"{number:,.0f}" if number >= 99.5 else f"{number:.3g}"
+
+
+def spell_seconds(seconds: float) -> str:
+    scale, unit = next(pair for pair in ((1, "s"), (1e-3, "ms"), (0, "us")) if seconds >= pair[0])
+    return f"{spell_figure(seconds / (scale or 1e-6))} {unit}"
 
 
 class Table(NamedTuple):
@@ -59,7 +79,7 @@ class Stack(list["Value"]):
     """Values, one below the other."""
 
 
-Value = str | int | Tags | Code | Problem | Bar | HeatMap | Diagram | Table | Stack
+Value = str | int | Tags | Code | Problem | Bar | HeatMap | Diagram | Chart | Table | Stack
 
 
 class Card(NamedTuple):
@@ -89,3 +109,7 @@ class Shown:
         from workbench.cards import html
 
         return html.card(self._card())
+
+    def _display_(self) -> object:
+        """For marimo, which would otherwise show a list or a mapping as its items."""
+        return SimpleNamespace(_mime_=lambda: ("text/html", str(self._repr_html_())))

@@ -1,1 +1,1 @@
-"""The widgets. They draw what the workbench holds, and act on it through its public calls."""
+"""The widgets. They draw what the workbench holds, and act on it."""

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,21 +11,20 @@ import numpy as np
 
 from workbench.code.listing import spell_value
 from workbench.errors import CallError
-from workbench.schema.dtypes import Array, as_dtype, is_inexact
+from workbench.schema.dtypes import Array, as_dtype
 from workbench.schema.schema import Arity, Attribute, Input
 from workbench.schema.spec import Spec
 from workbench.views import parts
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "bool")
 _MOST_ELEMENTS = 2**27
-_FILLS: dict[str, Callable[[int, bool], Array]] = {
-    "ramp": lambda size, real: np.linspace(-3, 3, size) if real else np.arange(size),
-    "normal": lambda size, real: (
-        np.random.default_rng(0).standard_normal(size) * (1 if real else 3)
-    ),
-    "uniform": lambda size, real: np.random.default_rng(0).random(size) * (1 if real else 4),
-    "ones": lambda size, _: np.ones(size),
-    "zeros": lambda size, _: np.zeros(size),
+#: Of floats. Each is given a generator and a size.
+_FILLS: dict[str, Callable[[np.random.Generator, int], Array]] = {
+    "ramp": lambda _, size: np.linspace(-3, 3, size),
+    "normal": lambda rng, size: rng.standard_normal(size),
+    "uniform": lambda rng, size: rng.random(size),
+    "ones": lambda _, size: np.ones(size),
+    "zeros": lambda _, size: np.zeros(size),
 }
 _STARTS = {"int": 1, "float": 1.0, "bool": False, "str": "", "dtype": np.dtype(np.float32)}
 
@@ -78,14 +78,35 @@ def _exact(slider: Any) -> Any:
     field = (widgets.IntText if isinstance(slider.value, int) else widgets.FloatText)(slider.value)
     slider.readout = False
 
+    is_log = slider.has_trait("base")
+
+    def steps_apart() -> float:
+        if not is_log:
+            return float(abs(slider.value - field.value) / slider.step)
+        return (
+            abs(math.log10(slider.value / field.value)) / slider.step
+            if field.value > 0
+            else math.inf
+        )
+
     def follow(_: object) -> None:
         with parts.drawing():
-            if not slider.has_trait("base"):
+            if not is_log:
                 slider.min, slider.max = min(slider.min, field.value), max(slider.max, field.value)
             slider.value = field.value
 
+    def lead() -> None:
+        # The browser rounds the slider to its step and reports that, which is not a move.
+        is_at_an_end = (
+            is_log
+            and not 10.0**slider.min <= field.value <= 1
+            and slider.value in (10.0**slider.min, 1)
+        )
+        if steps_apart() > 0.501 and not is_at_an_end:
+            field.value = round(slider.value, 12) or slider.value
+
     field.observe(follow, "value")
-    parts.on_input(slider, lambda: setattr(field, "value", round(slider.value, 12) or slider.value))
+    parts.on_input(slider, lead)
     return field.add_class("wb-short")
 
 
@@ -150,12 +171,15 @@ class _Array:
     ) -> None:
         self._name, self._example = name, example
         like = beside if example is None else example
-        fills = ["example"] * (example is not None) + [*_FILLS] + ["absent"] * optional
+        fills = (
+            (["example"] if example is not None else [])
+            + [*_FILLS]
+            + (["absent"] if optional else [])
+        )
         self._shape = widgets.Text(
             ", ".join(map(str, like.shape)),
             placeholder="scalar",
             continuous_update=False,
-            tooltip="shape",
         )
         self._dtype = _dtypes(like.dtype)
         self._fill = widgets.Dropdown(options=fills, value="absent" if absent else fills[0])
@@ -164,8 +188,18 @@ class _Array:
             self._dtype.add_class("wb-short"),
             self._fill.add_class("wb-short"),
         )
-        self.widget = parts.row(
-            parts.label(name, "wb-name"), *(parts.on_input(f, changed) for f in fields)
+        has_range = example is not None and example.dtype.kind in "iu" and example.size
+        ends = (example.min(), example.max()) if example is not None and has_range else (0, 3)
+        self._range = widgets.Text("{}, {}".format(*ends), continuous_update=False).add_class(
+            "wb-short"
+        )
+        self._integers = parts.row(
+            parts.label("", "wb-name"), parts.label("integers from, to"), self._range
+        )
+        parts.reveal(self._integers, False)
+        inputs = (parts.on_input(each, changed) for each in (*fields, self._range))
+        self.widget = widgets.VBox(
+            [parts.row(parts.label(name, "wb-name"), *list(inputs)[:-1]), self._integers]
         )
 
     def read(self) -> list[Array]:
@@ -178,10 +212,35 @@ class _Array:
                 f"of at most {_MOST_ELEMENTS:,} elements in all."
             )
         shape, dtype = tuple(map(int, words)), as_dtype(self._dtype.value)
+        is_ranged = dtype.kind in "iu" and self._fill.value in ("ramp", "normal", "uniform")
+        parts.reveal(self._integers, is_ranged)
         if self._fill.value != "example" or self._example is None:
-            values = _FILLS[self._fill.value](math.prod(shape), is_inexact(dtype)).reshape(shape)
+            rng, size = np.random.default_rng(list(self._name.encode())), math.prod(shape)
+            values = self._drawn(rng, size) if is_ranged else _FILLS[self._fill.value](rng, size)
+            values = (
+                values > values.mean() if dtype.kind == "b" and size and np.ptp(values) else values
+            ).reshape(shape)
         else:
             values = (
                 self._example if shape == self._example.shape else np.resize(self._example, shape)
             )
         return [values.astype(dtype, copy=False)]
+
+    def _drawn(self, rng: np.random.Generator, size: int) -> Array:
+        ends = [int(each) for each in re.findall(r"-?\d+", self._range.value)]
+        if len(ends) != 2 or not -(2**62) < ends[0] <= ends[1] < 2**62:
+            raise CallError(
+                f"The range of {self._name} is {self._range.value!r}. Write its least and its "
+                "greatest value, such as 0, 9."
+            )
+        low, high = ends
+        if self._fill.value == "normal":
+            return np.asarray(
+                np.rint(rng.normal((low + high) / 2, (high - low) / 6, size)).clip(low, high)
+            )
+        is_ramp = self._fill.value == "ramp"
+        return (
+            low + np.arange(size) % (high - low + 1)
+            if is_ramp
+            else rng.integers(low, high + 1, size)
+        )

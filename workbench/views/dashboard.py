@@ -6,6 +6,7 @@ from workbench.cards.model import Card, Problem, Stack
 from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
 from workbench.runtime import looking
+from workbench.runtime.examples import Example
 from workbench.runtime.locks import Lock
 from workbench.views import live, parts
 from workbench.views.bridge import BridgePanel
@@ -28,18 +29,27 @@ class Dashboard(live.View):
             self._draw(idle=True)
 
         def choose() -> None:
+            self._playground.start = None
             self._ops.choose(self._chooser.value)
             redraw()
 
+        def play(example: Example) -> None:
+            self._playground.start, self._tabs.value = example, "Playground"
+
         self._lock = Lock()
         self._chooser = parts.on_input(widgets.Dropdown(), choose)
-        self._ops, self._playground = OpsPanel(bench, redraw), PlaygroundPanel(self._chooser)
+        self._ops, self._playground = OpsPanel(bench, redraw, play), PlaygroundPanel(self._chooser)
         self._holders, self._bridge = HoldersPanel(bench, redraw), BridgePanel(bench, redraw)
         self._counts, self._errors = parts.label("", "wb-remark"), widgets.HTML()
-        panels = [p.widget for p in (self._ops, self._playground, self._holders, self._bridge)]
-        self._tabs = parts.on_input(widgets.Tab(panels, titles=_TITLES), redraw, "selected_index")
+        self._panels = [
+            p.widget for p in (self._ops, self._playground, self._holders, self._bridge)
+        ]
+        # Colab does not draw ipywidgets' own Tab.
+        self._tabs = parts.on_input(widgets.ToggleButtons(options=_TITLES), redraw).add_class(
+            "wb-tabs"
+        )
         title = parts.row(parts.label("Op workbench", "wb-title"), self._counts).add_class("wb-top")
-        super().__init__(bench, bench, title, self._errors, self._tabs)
+        super().__init__(bench, bench, title, self._errors, self._tabs, *self._panels)
         self._open()
 
     def _card(self) -> Card:
@@ -56,7 +66,11 @@ class Dashboard(live.View):
             names = bench._catalog.native.names()
             lineages = [bench._catalog.lineages[name] for name in names]
             errors = [summaries.without_folders(state.error) for state in bench._loader.sources]
-            errors += [str(each.followed.error or "") for each in lineages if each.followed]
+            errors += [
+                str(f.error or "") for each in lineages for f in list(each.followed.values())
+            ]
+            for title, panel in zip(_TITLES, self._panels, strict=True):
+                parts.reveal(panel, title == self._tabs.value)
             parts.show(self._errors, Stack(Problem(error.partition("\n")[0]) for error in errors))
             self._ops.draw_list(names)
             parts.offer(self._chooser, [(name, name) for name in names], self._ops.chosen)
@@ -67,7 +81,7 @@ class Dashboard(live.View):
                 op = bench.registry.get(self._ops.chosen or "")
                 self._ops.draw_op(op)
         # It runs the op, which nobody has asked for while the tab is hidden.
-        if idle and _TITLES[self._tabs.selected_index or 0] == "Playground":
+        if idle and self._tabs.value == "Playground":
             self._playground.draw(bench.registry.get(self._chooser.value or ""))
 
     def _poll(self) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench.cards import html, plain
-from workbench.cards.model import Card
+from workbench.cards.model import Card, Shown
 from workbench.live.workbench import Workbench
 from workbench.runtime.cells import notebook
 from workbench.views import parts
@@ -19,7 +18,7 @@ _POLL_SECONDS = 1.0
 _REST_SECONDS = 0.05
 
 
-class View(widgets.VBox):  # type: ignore[misc]
+class View(Shown, widgets.VBox):  # type: ignore[misc]
     """A widget that follows a workbench until either is closed."""
 
     def __init__(self, bench: Workbench, subject: object, *children: Any) -> None:
@@ -70,12 +69,13 @@ class View(widgets.VBox):  # type: ignore[misc]
             parts.discard(*self.children, self.layout)
             super().close()
 
-    def __repr__(self) -> str:
-        return plain.card(self._card())
+    # ipywidgets 7 would show itself through this, with no static form.
+    _ipython_display_ = None
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        bundle = super()._repr_mimebundle_(**options)
-        return bundle | {"text/plain": repr(self), "text/html": html.card(self._card())}
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        static = {"text/plain": repr(self), "text/html": self._repr_html_()}
+        return static | ({"application/vnd.jupyter.widget-view+json": view} if self.comm else {})
 
 
 _views: dict[object, View] = {}

@@ -7,17 +7,19 @@ import ipywidgets as widgets
 
 from workbench.cards.model import Stack
 from workbench.checks.running import check
-from workbench.checks.timing import timeit
 from workbench.live import summaries
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
-from workbench.runtime import limits, looking
+from workbench.runtime.examples import Example
 from workbench.runtime.program import Program
-from workbench.views import parts, running
+from workbench.timing.measuring import timeit
+from workbench.views import parts, running, tasks
 
 
 class OpsPanel:
-    def __init__(self, bench: Workbench, redraw: Callable[[], None]) -> None:
+    def __init__(
+        self, bench: Workbench, redraw: Callable[[], None], play: Callable[[Example], None]
+    ) -> None:
         self._bench = bench
         #: The name of the op that this panel and the playground show.
         self.chosen: str | None = None
@@ -33,27 +35,28 @@ class OpsPanel:
         self._earlier = parts.on_input(widgets.Dropdown().add_class("wb-short"), redraw)
         self._card, self._source, self._diff = widgets.HTML(), widgets.HTML(), widgets.HTML()
         self._differ = running.Runner(self._show_diff)
-        self._output = parts.Output(redraw)
+        self._task = tasks.Task(play)
+        self._output = parts.Output(
+            redraw, lambda: self._shown and bench._catalog.native.users(self._shown.name)
+        )
         self._empty = parts.label("", "wb-remark")
 
         def act(action: Callable[[Op], object]) -> None:
             # On the op that is shown, which the list runs ahead of while a cell is running.
             if shown := self._shown:
-                self._output.of(lambda: action(bench.registry[shown.name]), "Working…")
+                self._output.of(lambda: action(bench.registry[shown.name]) and None, "Working…")
 
-        def button(text: str, tooltip: str, action: Callable[[Op], object]) -> widgets.Button:
-            return parts.button(text, tooltip, lambda: act(action))
+        def task(text: str, tooltip: str, action: Callable[[Op], object]) -> widgets.Button:
+            def start() -> None:
+                if op := self._shown and bench.registry.get(self._shown.name):
+                    self._task.start(op, action)
 
-        def roll_back(op: Op) -> None:
-            op.rollback(self._earlier.value)
+            return parts.button(text, tooltip, start)
 
-        def use(op: Op) -> None:
-            op.use(self._kernel.value)
-
-        self._kernel = parts.on_input(widgets.Dropdown(tooltip="op.use(name)"), lambda: act(use))
+        self._act, self._kernel = act, widgets.Dropdown()
+        parts.on_input(self._kernel, lambda: act(lambda op: op.use(self._kernel.value)))
         self._switch = parts.row(parts.label("A plain call runs"), self._kernel)
-        back = button("Roll back", "op.rollback(number)", roll_back)
-        compare = parts.row(parts.label("Compare with revision"), self._earlier, back)
+        compare = self._compare = parts.row(parts.label("Compare with revision"), self._earlier)
         self._history = widgets.VBox([parts.heading("Revisions"), compare, self._diff])
         self._unregister = parts.Confirmation(
             "Unregister",
@@ -62,13 +65,15 @@ class OpsPanel:
             lambda: act(lambda op: bench.registry.unregister(op.name)),
         )
         actions = parts.row(
-            button("Check", "wb.check(op)", _only_looking(check)),
-            button("Time", "wb.timeit(op)", _only_looking(timeit)),
+            task("Check", "wb.check(op)", check),
+            task("Time", "wb.timeit(op)", timeit),
             self._unregister.widget,
         )
         self._about = widgets.VBox([self._card, self._switch, actions])
         self._code = widgets.VBox([self._history, parts.heading("Source"), self._source])
-        main = widgets.VBox([self._empty, self._about, self._output.widget, self._code])
+        main = widgets.VBox(
+            [self._empty, self._about, self._output.widget, self._task.widget, self._code]
+        )
         side = widgets.VBox([self._search, self._list])
         self.widget = widgets.HBox([side.add_class("wb-side"), main.add_class("wb-main")])
         self.widget.add_class("wb-split")
@@ -87,7 +92,9 @@ class OpsPanel:
                 if wanted in f"{name} {state}".lower():
                     options.append((f"{_shortened(name)} · {state}", name))
         parts.offer(self._list, options, self.chosen)
-        self.chosen = self._list.value or (self.chosen if self.chosen in names else None)
+        self.chosen = self._list.value or (
+            self.chosen if self.chosen in names else next(iter(names), None)
+        )
         none_yet = "No ops yet. Define one with @wb.op, or wb.watch a folder."
         parts.show(self._empty, "" if options else "No op matches." if names else none_yet)
 
@@ -95,6 +102,8 @@ class OpsPanel:
         program = op._program() if op else None
         if changed := program is not self._shown:
             self._output.clear()  # It was about other code.
+            self._task.clear()
+            self._offer_rollback(program)
             self._differ.forget()
             self._unregister.ask(False)
         self._shown = program
@@ -103,31 +112,40 @@ class OpsPanel:
         if op is None or program is None:
             self._compared = None
             return
+        self._output.draw()
+        self._task.draw(op)
         parts.show(self._card, op)
         parts.show(self._source, summaries.source_code(program))
         parts.offer(self._kernel, [(name, name) for name in program.backends], program.chosen)
         parts.reveal(self._switch, program.backends[1:])
         others = [each.number for each in reversed(op.revisions) if each.number != program.number]
-        before = next((number for number in others if number < program.number), None)
+        before = getattr(op._lineage.edited_from(program), "number", None)
         options = [(str(number), number) for number in others]
         parts.offer(self._earlier, options, before if changed else self._earlier.value)
         parts.reveal(self._history, others)
-        compared = program, self._earlier.value, [kept.example for kept in op._lineage.examples]
+        compared = program, self._earlier.value, op._lineage.examples
         if others and compared != self._compared:
             self._compared = compared
             earlier = self._earlier.value
             self._differ.run(op.name, lambda: op.diff(earlier, program.number))
 
+    def _offer_rollback(self, program: Program | None) -> None:
+        """With a new button, since the second click of a double one is for the revision before."""
+
+        def roll_back() -> None:
+            if self._compare.children[-1] is button and program:
+                parts.shield(self.widget)
+                self._act(lambda op: op._program() is program and op.rollback(self._earlier.value))
+
+        button, old = (
+            parts.button("Roll back", "op.rollback(number)", roll_back),
+            self._compare.children,
+        )
+        self._compare.children = [*old[:2], button]
+        parts.discard(*old[2:])
+
     def _show_diff(self, diff: Any, problems: Stack) -> None:
         parts.show(self._diff, diff._card().body if diff else problems)
-
-
-def _only_looking(action: Callable[[Op], object]) -> Callable[[Op], object]:
-    def look(op: Op) -> object:
-        with looking.leaving_no_trace(), limits.allowing(running.ASKED_SECONDS):
-            return action(op)
-
-    return look
 
 
 def _shortened(name: str) -> str:

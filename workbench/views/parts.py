@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
@@ -11,7 +11,6 @@ import ipywidgets as widgets
 
 from workbench.cards import html
 from workbench.cards.model import Code, Problem, Shown, Stack, Value
-from workbench.checks import progress
 from workbench.code.listing import is_cell
 from workbench.code.origins import is_ours
 from workbench.loading.quiet import diverted_output
@@ -109,25 +108,45 @@ def attempt(action: Callable[[], object]) -> tuple[Any, Stack]:
     return result, Stack([Code(output.getvalue()[-_MOST_OUTPUT:].strip()), failure])
 
 
+def shield(box: Any) -> None:
+    """Have the browser pass over clicks in it for a moment."""
+    was = "wb-acted-0" in box._dom_classes
+    with box.hold_sync():
+        box.remove_class(f"wb-acted-{int(not was)}").add_class(f"wb-acted-{int(was)}")
+
+
 class Output:
     """A place for what an action gave."""
 
-    def __init__(self, redraw: Callable[[], None]) -> None:
-        self._result, self._remarks, self._redraw = widgets.HTML(), widgets.HTML(), redraw
-        self.widget = widgets.VBox([self._result, self._remarks])
+    def __init__(self, redraw: Callable[[], None], causes: Callable[[], object]) -> None:
+        """An error stays until it is dismissed, or until what `causes` gives has changed."""
+        self._result, self._remarks = widgets.HTML(), widgets.HTML().add_class("wb-fill")
+        self._redraw, self._causes, self._caused_by = redraw, causes, object()
+        self._problems = row(self._remarks, button("Dismiss", "Hide this", lambda: self._tell("")))
+        self.widget = widgets.VBox([self._result, self._problems])
+        self.clear()
 
     def clear(self) -> None:
-        self._result.value = self._remarks.value = ""
+        self.put("", Stack())
+
+    def _tell(self, remarks: Value) -> None:
+        show(self._remarks, remarks)
+        reveal(self._problems, self._remarks.value)
+
+    def put(self, result: Value | Shown, remarks: Stack) -> None:
+        self._caused_by = self._causes()
+        show(self._result, result)
+        self._tell(remarks)
+
+    def draw(self) -> None:
+        if self._remarks.value and self._causes() != self._caused_by:
+            self._tell("")
 
     def of(self, action: Callable[[], object], meanwhile: str = "") -> None:
-        self.clear()
-        show(self._result, meanwhile)
-        token = progress.listener.set(lambda words: show(self._result, f"{words}…"))
+        self.put(meanwhile, Stack())
         result, remarks = attempt(action)
-        progress.listener.reset(token)
         self._redraw()
-        show(self._result, result if isinstance(result, Shown) else "")
-        show(self._remarks, remarks)
+        self.put(result if isinstance(result, Shown) else "", remarks)
 
 
 class Confirmation:
@@ -156,23 +175,22 @@ class Confirmation:
 
 
 class Rows:
-    """A list whose rows are made when they are first needed, and then used again."""
+    """A list with a row of its own for each item, so that a click cannot reach another."""
 
-    def __init__(self, make: Callable[[], Any], most: int, empty: str) -> None:
-        """`make` gives a row, which has a `widget` and can `show` an item."""
-        self._make, self._most, self._empty = make, most, empty
-        self._rows: list[Any] = []
-        self._box, self._remark = widgets.VBox().add_class("wb-rows"), label("", "wb-remark")
-        self.widget = widgets.VBox([self._box, self._remark])
+    def __init__(self, make: Callable[[Any], Any], most: int) -> None:
+        """`make` gives the row for a key, which has a `widget` and can `show` the item."""
+        self._make, self._most = make, most
+        self._rows: dict[Any, Any] = {}
+        self.box, self._remark = widgets.VBox().add_class("wb-rows"), label("", "wb-remark")
+        self.widget = widgets.VBox([self.box, self._remark])
 
-    def show(self, items: Sequence[Any]) -> None:
-        shown = items[: self._most]
-        self._rows += [self._make() for _ in shown[len(self._rows) :]]
-        self._box.children = [each.widget for each in self._rows]
+    def show(self, items: Mapping[Any, Any], empty: str) -> None:
+        old, keys = self._rows, list(items)[: self._most]
+        self._rows = {key: old.get(key) or self._make(key) for key in keys}
         with drawing():
-            for index, each in enumerate(self._rows):
-                reveal(each.widget, index < len(shown))
-                if index < len(shown):
-                    each.show(shown[index])
-        more = len(items) - len(shown)
-        show(self._remark, f"and {more} more" if more else "" if items else self._empty)
+            for key, each in self._rows.items():
+                each.show(items[key])
+        self.box.children = [each.widget for each in self._rows.values()]
+        discard(*(each.widget for key, each in old.items() if key not in self._rows))
+        more = len(items) - len(keys)
+        show(self._remark, f"and {more} more" if more else "" if items else empty)

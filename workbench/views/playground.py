@@ -2,37 +2,32 @@
 
 import contextlib
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
 
-from workbench.cards.model import Card, Stack
+from workbench.cards.model import Card, Code, Problem, Stack
 from workbench.checks.samples import sample_calls
-from workbench.checks.subject import Run, holder_arguments
 from workbench.code.digests import digest
 from workbench.errors import CallError
 from workbench.hosted.defining import as_op
-from workbench.live import trials
 from workbench.live.op import Op
 from workbench.runtime.examples import Example
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
-from workbench.schema.arrays import copied
-from workbench.schema.dtypes import Array, is_inexact
-from workbench.schema.schema import Ports
 from workbench.schema.spec import Spec
-from workbench.views import controls, live, parts, running
+from workbench.views import comparing, controls, live, parts, running
+from workbench.views.comparing import GIVEN, ONES, RANDOM, Compared, Setting
 
 # Past this many elements, a slider reports only when it is let go.
 _LARGE = 2**20
-_WIDTH = 660
 
 
 def playground(op: Any, args: Any = None, attrs: dict[str, Any] | None = None) -> Any:
     """Return a widget that plots an op's outputs and gradients, with controls for its arguments.
 
-    It starts from the op's latest example, lays the previous revision over the current one, and
+    It starts from the op's latest example, lays an earlier revision over the current one, and
     runs again after an edit. There is one for each op, so asking again costs nothing.
 
     Parameters
@@ -75,8 +70,12 @@ class PlaygroundPanel:
         self._op: Op | None = None
         #: A call to use in place of the op's examples.
         self.start: Example | None = None
-        self._drawn: object = ()
+        self._drawn: tuple[Any, ...] = None, None
         self._program: Program | None = None
+        self._before: Program | None = None
+        #: The example that the controls were made from.
+        self._example: Example | None = None
+        self._has_example = False
         #: By all that each was made from, so that an edit leaves the others as they are.
         self._controls: dict[object, controls.Control] = {}
         self._headings = parts.heading("Inputs"), parts.heading("Attributes")
@@ -84,33 +83,58 @@ class PlaygroundPanel:
         self._runner = running.Runner(self._show)
         rerun = functools.partial(self._run, running.ASKED_SECONDS)
         again = parts.row(parts.button("Run again", "After changing data that it reads", rerun))
-        side = widgets.VBox([*above_controls, self._form, again]).add_class("wb-controls")
-        self._plot = widgets.Image(format="png", width=_WIDTH).add_class("wb-plot")
+        self._rival = parts.on_input(widgets.Dropdown(), lambda: self.draw(self._drawn[0]))
+        self._upstream = parts.on_input(widgets.Dropdown(), self._run)
+        self._choices = [
+            parts.row(parts.label(words), choice.add_class("wb-fill"))
+            for words, choice in (
+                ("Compare with", self._rival),
+                ("Upstream gradient", self._upstream),
+            )
+        ]
+        side = widgets.VBox([*above_controls, self._form, *self._choices, again])
+        self._plot = widgets.Image(format="png", width=comparing.WIDTH).add_class("wb-plot")
         self._remarks = widgets.HTML()
         parts.reveal(self._plot, False)
-        results = widgets.VBox([self._remarks, self._plot]).add_class("wb-main")
-        self.widget = widgets.HBox([side, results]).add_class("wb-split")
+        results = widgets.VBox([self._plot, self._remarks]).add_class("wb-main")
+        self.widget = widgets.HBox([side.add_class("wb-controls"), results]).add_class("wb-split")
 
     def forget(self) -> None:
-        self._drawn = ()
+        self._drawn = (*self._drawn[:2], None)
 
     def draw(self, op: Op | None) -> None:
         """Run the op, unless neither it nor its examples have changed."""
         with self._lock:
             program = op._lineage.current if op else None
-            examples = [kept.example for kept in op._lineage.examples] if op else []
-            examples = [self.start] if self.start else examples
-            drawn = op, program, program.fingerprint.snapshot if program else None, examples
-            if drawn != self._drawn:
-                self._drawn = drawn
-                if op and program and program.definition.hosting:
-                    op, problems = parts.attempt(functools.partial(_twin, op, program, examples))
-                    if op is None:
-                        return self._show(None, problems)
-                    program, examples = op._lineage.current, [op._lineage.examples[0].example]
-                self._op, self._program = op, program
-                self._arrange(self._make_controls(program, examples) if program else {})
-                self._run()
+            if self._drawn[0] not in (None, op):
+                self.start = None
+            examples = [self.start] if self.start else op._lineage.examples if op else []
+            before = self._offer_rivals(op, program) if op and program else None
+            snapshot = program.fingerprint.snapshot if program else None
+            drawn = op, program, snapshot, examples, before, program and program.chosen
+            if drawn == self._drawn:
+                return None
+            self._drawn, self._has_example = drawn, bool(examples)
+            if op and program and program.definition.hosting:
+                op, problems = parts.attempt(functools.partial(_twin, program, before, examples))
+                if op is None:
+                    return self._show(None, problems)
+                *earlier, program = op._lineage.history
+                before, examples = next(iter(earlier), None), op._lineage.examples
+            self._op, self._program, self._before = op, program, before
+            self._arrange(self._make_controls(program, examples) if program else {})
+            self._run()
+
+    def _offer_rivals(self, op: Op, program: Program) -> Program | None:
+        others = {
+            each.number: each for each in reversed(op._lineage.history) if each is not program
+        }
+        usual = getattr(comparing.usual_rival(op._lineage, program), "number", 0)
+        options = [("no revision", 0), *((f"revision {number}", number) for number in others)]
+        parts.offer(self._rival, options, self._rival.value if program is self._drawn[1] else usual)
+        parts.reveal(self._choices[0], others)
+        parts.reveal(self._choices[1], "backward" in program.capabilities)
+        return others.get(self._rival.value)
 
     def _make_controls(
         self, program: Program, examples: list[Any]
@@ -118,10 +142,17 @@ class PlaygroundPanel:
         schema, origin = program.definition.schema, None
         inputs: list[Any] = [None] * len(schema.inputs)
         values = tuple(map(controls.first_value, schema.attributes))
+        last, self._example = self._example, None
         for example in reversed(examples):
             with contextlib.suppress(CallError):  # It may be from an older signature.
                 (inputs, values), origin = program.binder.bind(*example.arguments()), example.digest
+                self._example = example
                 break
+        kinds = ([GIVEN] if self._example and self._example.upstream else []) + [RANDOM, ONES]
+        is_new = kinds[0] == GIVEN and not (last and last.digest == origin)
+        parts.offer(
+            self._upstream, [(k, k) for k in kinds], GIVEN if is_new else self._upstream.value
+        )
         first = next((port[0] for port in inputs if port), np.empty(64, np.float32))
         rank, beside = first.ndim, Spec(first.shape[-1:], first.dtype)  # It broadcasts with that.
         made, old = {}, self._controls
@@ -155,12 +186,31 @@ class PlaygroundPanel:
                 return self._show(None, problems)
             inputs = given[: len(program.definition.schema.inputs)]
             self._pace(sum(array.size for port in inputs for array in port))
-            self._runner.run(op.name, lambda: _compare(op, program, given), seconds)
+            pairs = list(
+                zip(program.definition.schema.attributes, given[len(inputs) :], strict=True)
+            )
+            named = self._example._kwargs if self._example else {}
+            setting = Setting(
+                inputs,
+                {a.name: value for a, value in pairs},
+                {a.name for a, v in pairs if a.name not in named and repr(v) == repr(a.default)},
+                self._upstream.value,
+                self._example.upstream if self._example else (),
+            )
+            work = functools.partial(comparing.compare, op, program, self._before, setting)
+            self._runner.run(op.name, work, seconds)
 
-    def _show(self, compared: "_Compared | None", problems: Stack) -> None:
+    def _show(self, compared: Compared | None, problems: Stack) -> None:
+        op = self._drawn[0]
+        if (
+            op
+            and not (compared or self._has_example)
+            and any(type(p) is Problem and p.text for p in problems)
+        ):
+            problems = _advice(op, problems)
         png, failures = parts.attempt(compared.picture) if compared else (None, Stack())
         remarks = compared.remarks if compared else []
-        parts.show(self._remarks, Stack([*problems, *failures, *remarks]))
+        parts.show(self._remarks, Stack([*failures, *remarks, *problems]))
         self._plot.value = png or b""
         parts.reveal(self._plot, png)
 
@@ -171,71 +221,23 @@ class PlaygroundPanel:
                     widget.continuous_update = elements < _LARGE
 
 
-def _twin(op: Op, program: Program, examples: list[Example]) -> Any:
-    hosting, before = program.definition.hosting, op._lineage.before(program)
+def _advice(op: Op, problems: Stack) -> Stack:
+    errors = (each.text.splitlines() for each in problems if type(each) is Problem and each.text)
+    said = next(line for line in reversed(next(errors)) if not line.startswith((" ", "in op ")))
+    names = ", ".join(
+        name for name, p in op.__signature__.parameters.items() if p.default is p.empty
+    )
+    words = (
+        f"{op.name} has no example, and does not take the inputs that were guessed. Set their "
+        f"shapes and dtypes here, or give it one: {op.name}.example({names})."
+    )
+    return Stack([words, Code(said)])
+
+
+def _twin(program: Program, before: Program | None, examples: list[Example]) -> Any:
+    hosting = program.definition.hosting
     example = examples[-1] if examples else hosting.guess_example()
     with contextlib.suppress(CallError):  # The revision before may take other arguments.
         if before and before.definition.hosting:
             return hosting.twin_op([before, program], example)
     return hosting.twin_op([program], example)
-
-
-class _Compared(NamedTuple):
-    #: By revision, the arrays to plot.
-    runs: dict[str, dict[str, Array]]
-    first_input: tuple[str, Array] | None
-    remarks: Stack
-
-    def picture(self) -> bytes | None:
-        if not next(iter(self.runs.values())):
-            self.remarks.append("The op gives nothing to plot.")
-            return None
-        from workbench.views.plots import plot  # Matplotlib is slow to import.
-
-        return plot(self.runs, self.first_input, _WIDTH)
-
-
-def _compare(op: Op, program: Program, given: list[Any]) -> _Compared:
-    """Run the revision, and the one before it, on the controls' values."""
-    schema, remarks = program.definition.schema, Stack()
-    inputs: Ports[Array] = given[: len(schema.inputs)]
-    names = [attribute.name for attribute in schema.attributes]
-    attributes = dict(zip(names, given[len(inputs) :], strict=True))
-    run = functools.partial(_results, op, program, inputs, attributes, remarks)
-    runs = {f"revision {program.number}": trials.attempt(program, run, again=True)}
-    if before := op._lineage.before(program):
-        known = {a.name for a in before.definition.schema.attributes}
-        theirs = {name: value for name, value in attributes.items() if name in known}
-        run = functools.partial(_results, op, before, inputs, theirs, Stack(), program)
-        try:
-            runs[f"revision {before.number}"] = trials.attempt(before, run)
-        except Exception as error:
-            remarks.append(f"Revision {before.number} is left out: {type(error).__name__}: {error}")
-    ports = zip(schema.inputs, inputs, strict=True)
-    return _Compared(runs, next(((p.name, port[0]) for p, port in ports if port), None), remarks)
-
-
-def _results(
-    op: Op,
-    program: Program,
-    inputs: Ports[Array],
-    attributes: dict[str, Any],
-    remarks: Stack,
-    called_as: Program | None = None,
-) -> dict[str, Array]:
-    """The outputs, and the gradients of their sum. A fresh holder keeps the user's state out."""
-    schema = program.definition.schema
-    holder = op._lineage.open_holder(holder_arguments(op), program, listed=False)
-    given = copied(inputs) if schema.mutates else inputs
-    args, kwargs = (called_as or program).definition.schema.arguments(given, attributes)
-    run = Run(schema, *holder.observe(args, kwargs, None)[1:])
-    results = run.results()
-    if "backward" in program.capabilities:
-        ones = [
-            [np.ones_like(y) if is_inexact(y.dtype) else None for y in port] for port in run.outputs
-        ]
-        try:
-            results |= run.gradients(run.inputs, ones)
-        except Exception as error:
-            remarks.append(parts.explain(error))
-    return {name.removeprefix("the ").replace("'", ""): array for name, array in results.items()}

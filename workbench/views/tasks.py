@@ -1,0 +1,90 @@
+"""Checks and timings that the dashboard runs in the background."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench import _native
+from workbench.cards.model import Problem, Stack
+from workbench.checks import progress
+from workbench.checks.report import Report
+from workbench.live.op import Op
+from workbench.runtime import limits, looking
+from workbench.runtime.cells import notebook
+from workbench.runtime.examples import Example
+from workbench.views import parts, running
+
+#: A quick one is simply waited for.
+WAIT_SECONDS = 1.0
+
+
+class Task:
+    """A place for the latest of them."""
+
+    def __init__(self, play: Callable[[Example], None]) -> None:
+        self._thread: threading.Thread | None = None
+        #: What the op rested on when the result was made, and the call that failed then.
+        self._basis: object = None
+        self._failing: Any = None
+        self._output, self._note = parts.Output(lambda: None, bool), widgets.HTML()
+        self._cancel = parts.row(
+            parts.button("Cancel", "Stop it", lambda: self.clear("Cancelled."))
+        )
+        self._open = parts.row(
+            parts.button(
+                "Open in playground",
+                "The call that failed",
+                lambda: play(self._failing),
+            )
+        )
+        self.widget = widgets.VBox([self._note, self._cancel, self._open, self._output.widget])
+        self.clear()
+
+    def clear(self, words: str = "") -> None:
+        thread, self._thread, self._basis = self._thread, None, None
+        if thread and thread.ident and thread.is_alive():
+            _native.stop_kernels(thread.ident)
+        self._show(words, Stack())
+
+    def start(self, op: Op, action: Callable[[Op], object]) -> None:
+        if self._thread:
+            return  # It is the second click of a double one.
+        basis, restore, cells = op._lineage.basis(), looking.save_generators(), notebook.started
+
+        def tell(words: str) -> None:
+            if self._thread is not thread:
+                raise KeyboardInterrupt
+            self._output.put(f"{words}…", Stack())
+
+        def run() -> None:
+            progress.listener.set(tell)
+            with looking.with_stand_ins(), limits.allowing(running.ASKED_SECONDS):
+                result, remarks = parts.attempt(lambda: action(op))
+            if notebook.started == cells:  # Or it would take back what that cell has drawn.
+                restore()
+            if self._thread is thread:
+                self._thread, self._basis = None, basis
+                self._show("" if result is None else result, remarks)
+                self.draw(op)
+
+        thread = self._thread = threading.Thread(target=run, name="workbench-task", daemon=True)
+        self._show("Working…", Stack())
+        thread.start()
+        thread.join(WAIT_SECONDS)
+
+    def _show(self, result: Any, remarks: Stack) -> None:
+        is_failure = isinstance(result, Report) and result.failed
+        self._failing = result[result.failed[0]]._as_example() if is_failure else None
+        parts.show(self._note, "")
+        self._output.widget.remove_class("wb-old")
+        parts.reveal(self._cancel, self._thread)
+        parts.reveal(self._open, self._failing)
+        self._output.put(result, remarks)
+
+    def draw(self, op: Op) -> None:
+        is_old = self._basis is not None and self._basis != op._lineage.basis()
+        words = "This result is out of date: something that the op uses has changed. Run it again."
+        parts.show(self._note, Problem(words * is_old))
+        (self._output.widget.add_class if is_old else self._output.widget.remove_class)("wb-old")

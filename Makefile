@@ -1,5 +1,6 @@
 # Every target does its own set-up in .venv. It needs Python 3.11+, make and a C++17 compiler.
 PYTHON ?= python3
+COLAB_PYTHON ?= python3.13
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 BUILD := $(VENV)/build
@@ -16,7 +17,7 @@ export PATH := $(BIN):$(PATH)
 export PIP_COMPILE := 0
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-all test-gpu test-native test-sanitized test-oldest soak lint format notebooks screenshot bench clean
+.PHONY: lab test test-all test-gpu test-native test-sanitized test-oldest test-colab sweep soak lint format notebooks screenshot bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
@@ -39,6 +40,14 @@ test-native: $(VENV)/.installed
 test-oldest:
 	$(MAKE) VENV=$(BUILD)/oldest $(addprefix $(BUILD)/oldest/,.installed .group-test .group-oldest) test
 
+# Colab's versions go in first, and installing us must leave them as they are.
+COLAB := $(BUILD)/colab
+test-colab:
+	$(MAKE) VENV=$(COLAB) PYTHON=$(COLAB_PYTHON) $(addprefix $(COLAB)/,.group-colab .installed .group-test)
+	$(COLAB)/bin/python -m pip install --quiet --no-index --group colab
+	PATH=$(abspath $(COLAB))/bin:$$PATH pytest --nbval $(PARALLEL) -m "not heavy" notebooks/tour.ipynb \
+		tests/views tests/frontends/test_cells.py tests/live/test_bridge.py tests/live/test_calls.py
+
 # A second environment sees the first one's packages, with its own build of ours in front.
 SANITIZED := $(abspath $(BUILD))/sanitized
 PACKAGES = $$($(1)/python -c 'import site; print(site.getsitepackages()[0])')
@@ -56,8 +65,12 @@ test-sanitized: $(VENV)/.installed $(VENV)/.group-test
 		$(SANITIZED)/bin/python -P -m pytest $(PARALLEL) -m "not heavy" \
 		tests/live tests/schema tests/graphs tests/stress/test_fuzz.py
 
-soak: $(VENV)/.installed $(VENV)/.group-test
+soak: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SOAK=1 $(BIN)/pytest tests/stress --capture=no --verbose
+
+# The checker's false alarms: on the frameworks' own functions, and on the zoo under five seeds.
+sweep: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
+	WORKBENCH_SWEEP=1 $(BIN)/pytest $(PARALLEL) tests/hosted/test_no_false_alarms.py tests/checks/test_zoo.py
 
 lint: $(VENV)/.installed $(VENV)/.group-lint
 	$(BIN)/ruff check
@@ -77,7 +90,7 @@ notebooks: $(VENV)/.installed $(VENV)/.group-frameworks
 
 # The README's picture, from the browser test.
 screenshot: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
-	WORKBENCH_SCREENSHOTS=$(BUILD)/screenshots $(BIN)/pytest tests/views/test_browser.py
+	WORKBENCH_SCREENSHOTS=$(BUILD)/screenshots $(BIN)/pytest tests/browser/test_jupyterlab.py
 	cp $(BUILD)/screenshots/playground-light.png docs/dashboard.png
 
 bench: $(VENV)/.installed $(VENV)/.group-bench

@@ -15,6 +15,7 @@ dependencies:
   - ipython>=8.18
   - matplotlib-base>=3.9
   - pygments>=2.17
+  - safetensors>=0.5
   - tqdm>=4.66
   - jupyterlab>=4
   - pytest>=8

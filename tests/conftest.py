@@ -8,6 +8,9 @@ import textwrap
 
 import pytest
 
+# Each core has a worker already, and idle threads of these libraries spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 # A process started in the background inherits an ignored SIGINT.
 PRELUDE = """import signal
 import numpy as np
@@ -17,14 +20,24 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 NEED_FRAMEWORKS = {
+    "browser",
     "exports",
     "hosted",
+    "triton_ops",
     "gpu",
+    "triton.ipynb",
+    "real_model.ipynb",
     "autograd_function.ipynb",
     "pytorch_and_jax.ipynb",
     "onnx_runtime.ipynb",
 }
-SHARE_NOTHING = {"test_zoo.py", "test_soak.py"}
+SHARE_NOTHING = {
+    "test_checks.py",
+    "test_liger.py",
+    "test_zoo.py",
+    "test_soak.py",
+    "test_no_false_alarms.py",
+}
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -52,8 +65,22 @@ def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # An older ipykernel would print.
-        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # Its threads spin in each new process.
+        patch.setenv("WORKBENCH_CHECK_SECONDS", "inf")  # No verdict depends on the machine's load.
         yield
+
+
+@pytest.fixture
+def check_only():
+    """One check's result for an op. The others are waived, which saves their time."""
+    import workbench as wb
+    from workbench.checks.properties import CHECKS
+
+    def run(op, name, *args, **options):
+        for other in CHECKS.keys() - {name}:
+            op.waive(other, "another check is being tested")
+        return wb.check(op, *args, **options)[name]
+
+    return run
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -55,7 +55,13 @@ def public_api():
 
 
 def test_the_public_api_is_what_was_pinned():
-    assert list(public_api()) == (HERE / "public_api.txt").read_text().splitlines()
+    """A line that is no longer current has to be the start of one that adds only options."""
+    current, pinned = set(public_api()), set((HERE / "public_api.txt").read_text().splitlines())
+    assert sorted(current - pinned) == []
+    for line in pinned - current:
+        start = line.removesuffix(")")
+        (added,) = [each.removeprefix(start) for each in current if each.startswith(start)]
+        assert re.fullmatch(r"(, \*)?(, \w+=[^,]+)+\)|( -[-\w]+)+", added), line
 
 
 def test_public_names_stay_where_stored_pickles_look_for_them():

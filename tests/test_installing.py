@@ -13,22 +13,28 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
 def examples(page, language="python"):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+    return "\n".join(blocks(page, language))
 
 
 @pytest.mark.parametrize(
-    "page",
+    "block",
     [
-        pytest.param(
-            page, id=page.name, marks=[pytest.mark.heavy] * ("import torch" in examples(page))
-        )
+        pytest.param(block, id=page.name, marks=[pytest.mark.heavy] * ("import torch" in block))
         for page in PAGES
-        if examples(page)
+        for block in blocks(page)
     ],
 )
-def test_the_examples_of_a_page_run(python, page):
-    python(examples(page))
+def test_an_example_runs_by_itself(block, tmp_path):
+    (tmp_path / "example.py").write_text(block)
+    done = subprocess.run(
+        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
 @pytest.mark.parametrize("name", ["ci.md", "embedding.md"])
@@ -38,7 +44,7 @@ def test_the_commands_of_a_page_run(name, save, tmp_path):
     page = ROOT / "docs" / name
     save(softsign="@wb.op\ndef softsign(x): return x / (1 + abs(x))\nsoftsign.example(np.ones(3))")
     nbformat.write(nbformat.v4.new_notebook(), tmp_path / "analysis.ipynb")
-    (tmp_path / "test_page.py").write_text(f"import workbench as wb\n{examples(page)}")
+    (tmp_path / "test_page.py").write_text(examples(page))
     script = examples(page, "sh") + "pytest test_page.py" * bool(examples(page))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(
@@ -69,7 +75,7 @@ def test_importing_loads_nothing_heavy_but_numpy(python):
 def test_an_installed_wheel_runs_the_readme(from_wheel, tmp_path):
     python = from_wheel
     for page in ("README.md", "docs/cpp.md"):
-        subprocess.run([python, "-c", examples(ROOT / page)], check=True, cwd=tmp_path)
+        subprocess.run([python, "-c", blocks(ROOT / page)[-1]], check=True, cwd=tmp_path)
     copy = "from workbench.frontends.lab import *; copy_notebooks(Path())"
     subprocess.run([python, "-c", copy], check=True, cwd=tmp_path)
     assert (tmp_path / "tour.ipynb").exists()

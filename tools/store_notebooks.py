@@ -22,8 +22,8 @@ def store(path: Path) -> None:
         if cell.cell_type == "code":
             for output in cell.outputs:
                 output.get("data", {}).pop(WIDGET, None)
-            # A progress bar leaves an empty output.
-            cell.outputs = [output for output in cell.outputs if output.get("data", True)]
+            # A progress bar leaves a picture of nothing.
+            cell.outputs = [o for o in cell.outputs if list(o.get("data", ())) != ["image/png"]]
     nbformat.write(notebook, path)
 
 

@@ -35,7 +35,10 @@ _MODULES = {
     **dict.fromkeys(("op", "load", "watch", "reload", "reset", "on_reset"), "live.shortcuts"),
     **dict.fromkeys(("to_torch", "to_jax", "to_onnx", "onnx_session"), "exports"),
     **dict.fromkeys(("from_torch", "from_jax"), "hosted.defining"),
+    "capture": "hosted.capturing",
     "dashboard": "live.shortcuts",
+    "record": "recording.recorder",
+    "save": "saving.files",
     "playground": "views.playground",
     "Bridge": "live.bridge",
     "Changes": "runtime.claims",
@@ -50,7 +53,7 @@ _MODULES = {
     "Workbench": "live.workbench",
     "build_kernel": "kernels.cpp",
     "check": "checks.running",
-    "timeit": "checks.timing",
+    "timeit": "timing.measuring",
     "trace": "graphs.graph",
 }
 
@@ -59,7 +62,6 @@ _OF_CURRENT = ("registry", "holders", "bridge")
 if _typing.TYPE_CHECKING:
     from workbench.checks.report import Report as Report
     from workbench.checks.running import check as check
-    from workbench.checks.timing import timeit as timeit
     from workbench.exports import (
         onnx_session as onnx_session,
         to_jax as to_jax,
@@ -67,6 +69,7 @@ if _typing.TYPE_CHECKING:
         to_torch as to_torch,
     )
     from workbench.graphs.graph import Graph as Graph, trace as trace
+    from workbench.hosted.capturing import capture as capture
     from workbench.hosted.defining import from_jax as from_jax, from_torch as from_torch
     from workbench.kernels.cpp import build_kernel as build_kernel
     from workbench.live.bridge import Bridge as Bridge
@@ -85,8 +88,11 @@ if _typing.TYPE_CHECKING:
     )
     from workbench.live.source import Source as Source
     from workbench.live.workbench import Workbench as Workbench
+    from workbench.recording.recorder import record as record
     from workbench.runtime.claims import Changes as Changes
+    from workbench.saving.files import save as save
     from workbench.schema.spec import Spec as Spec
+    from workbench.timing.measuring import timeit as timeit
     from workbench.views.playground import playground as playground
 
     registry: Registry

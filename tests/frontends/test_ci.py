@@ -71,7 +71,7 @@ def test_junit_xml_keeps_any_text_as_text(run, folder, tmp_path):
     assert run("workbench", "check", "ops", "--junit-xml", "out/report.xml")[0] == 1
     (suite,) = ElementTree.parse(tmp_path / "out/report.xml").getroot()
     cases = {case.get("name"): case for case in suite}
-    assert (suite.get("tests"), suite.get("failures"), len(cases)) == ("19", "1", 19)
+    assert (suite.get("tests"), suite.get("failures"), len(cases)) == ("23", "1", 23)
     assert "</failure>&\\x00\\x1b" in cases["<a>::shape"].find("failure").text
     assert cases["bare::example"].find("skipped") is not None and not len(cases["square::gradient"])
 

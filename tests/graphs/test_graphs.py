@@ -264,8 +264,8 @@ def test_graphs_nest_and_print(ops):
     outer = wb.trace(lambda x: inner(ops.mul.revisions[0](x, X)), X)
     assert outer(X).tolist() == [2, 8, 18]
     assert repr(outer).splitlines()[-2:] == [
-        "%2     mul(%0, <float64 (3,)>)  float64 (3,)",
-        "%3     mul(%2, 2)               float64 (3,)",
+        "%2     mul(x, <float64 (3,)>)  float64 (3,)",
+        "%3     mul(%2, 2)              float64 (3,)",
     ]
 
 

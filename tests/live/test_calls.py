@@ -147,8 +147,12 @@ def test_a_mutated_input_is_written_in_place_and_returned_as_itself(bench):
     whole = np.ones(4)
     part = whole[::2]
     assert op(part) is part and whole.tolist() == [-1, 1, -1, 1]
-    op(Dlpack(whole))
-    assert whole[0] == 1
+    if np.lib.NumpyVersion(np.__version__) < "2.2.5":
+        with pytest.raises(wb.CallError, match=r"needs NumPy 2\.2\.5"):
+            op(Dlpack(whole))
+    else:
+        op(Dlpack(whole))
+        assert whole[0] == 1
     for unwritable in ([1.0], 1.0, np.broadcast_to(1.0, 2), np.ones(2, ">f8")):
         with pytest.raises(wb.CallError, match="the op writes to it"):
             op(unwritable)

@@ -59,7 +59,7 @@ def test_a_failed_restore_warns_once_and_loses_nothing(bench):
     define_total(bench, gain=10, restore=lambda data: 1 / 0)
     with pytest.warns(UserWarning, match="ZeroDivisionError.*stays on revision 1"):
         assert holder(ONE) == 6
-    assert holder(ONE) == 7 and "behind revision 2" in repr(holder)
+    assert holder(ONE) == 7 and "failed to follow revision 2" in repr(holder)
     define_total(bench, gain=100)
     assert holder(ONE) == 800
 

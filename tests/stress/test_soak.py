@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.heavy
+
 PROGRAMS = sorted(path for path in Path(__file__).with_name("soak").glob("[!_]*.py"))
 FULL = bool(os.environ.get("WORKBENCH_SOAK"))
 

@@ -109,6 +109,11 @@ def is_tensor(value: Any) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def torch_module() -> Any:
+    """`nn.Module`, to test for. If PyTorch is not imported, it is something that nothing is."""
+    return getattr(sys.modules.get("torch.nn"), "Module", ())
+
+
 def tensor_bytes(tensor: Any) -> "np.ndarray[Any, Any] | None":
     """The memory that a PyTorch tensor spans, not copied. None unless it is the host's."""
     torch = sys.modules["torch"]

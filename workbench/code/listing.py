@@ -34,7 +34,9 @@ def spell_value(value: Any) -> str:
 
 
 def is_cell(filename: str) -> bool:
-    return filename.startswith("<ipython") or f"{os.sep}ipykernel_" in filename
+    return filename.startswith("<ipython") or any(
+        f"{os.sep}{start}" in filename for start in ("ipykernel_", "__marimo__cell_")
+    )
 
 
 def locate(snapshot: Snapshot, code: Any, *, with_line: bool = False) -> str:

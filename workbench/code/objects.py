@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import enum
 import functools
-import sys
 from collections import ChainMap, UserDict
 from collections.abc import MutableMapping
 from types import FunctionType, SimpleNamespace
@@ -14,7 +13,7 @@ import numpy as np
 
 from workbench.code import origins, wrappers
 from workbench.code.bytecode import usage_of
-from workbench.code.digests import Opaque
+from workbench.code.digests import Opaque, torch_module
 from workbench.code.snapshot import contents
 
 _MOST_HELD = 64
@@ -28,7 +27,7 @@ def attributes(value: Any) -> Any:
 
 
 def _is_torch_module(value: Any) -> bool:
-    return issubclass(type(value), getattr(sys.modules.get("torch.nn"), "Module", ()))
+    return issubclass(type(value), torch_module())
 
 
 def is_plain(value: Any) -> bool:

@@ -100,6 +100,8 @@ class Snapshot:
         self.objects: dict[int, tuple[Any, dict[str, Any]]] = {}
         #: By the id of a function's code, its file's name and lines.
         self.texts: dict[int, tuple[str, list[str]]] = {}
+        #: The installed functions and classes that it reaches, and does not look into.
+        self.installed: list[Any] = []
         self._data: dict[int, Digest] = {}
         self._known: Mapping[int, Digest] = ChainMap(*(other._data for other in earlier))
         self._numbers: dict[int, int] = {}
@@ -226,6 +228,7 @@ class Snapshot:
         if wrapper := wrappers.recognise(value):
             return f"compiled {self._token(wrapper.function)}"
         if name := _installed_name(value):
+            self.installed.append(value)
             return name
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self._numbers)

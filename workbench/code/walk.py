@@ -111,7 +111,7 @@ class Walk:
             self.facts.setdefault(label, set()).add(
                 text if text == ABSENT else f"{probe.key!r} {text}"
             )
-            self.probes += [probe] * ask
+            self.probes += [probe] if ask else []
         self.places.add(place)
         return True
 

@@ -20,6 +20,8 @@ class Wrapper:
     keeps = True
     #: The wrapper's attribute for what it wraps.
     _inner = "__wrapped__"
+    #: The public function that makes one from a function and the `keywords`, if there is one.
+    maker = ""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -28,6 +30,9 @@ class Wrapper:
     def options(self) -> Any:
         """What else decides its results. It holds nothing that grows with use."""
         return None
+
+    def keywords(self) -> dict[str, Any]:
+        return dict(self.options() or {})
 
     def restart(self, reach: Callable[[], str], *, first: bool) -> None:
         """Forget what it has kept. `reach` gives a digest of all that its function reaches.
@@ -45,6 +50,8 @@ class Wrapper:
 
 
 class _Cached(Wrapper):
+    maker = "functools.lru_cache"
+
     def options(self) -> Any:
         return self.value.cache_parameters()
 
@@ -56,7 +63,7 @@ class _Cached(Wrapper):
 
 
 class _Numba(Wrapper):
-    _inner = "py_func"
+    _inner, maker = "py_func", "numba.jit"
 
     def __init__(self, value: Any) -> None:
         super().__init__(value)
@@ -67,6 +74,9 @@ class _Numba(Wrapper):
 
     def options(self) -> Any:
         return self.value.targetoptions, str(self._signatures), str(self.value.locals)
+
+    def keywords(self) -> dict[str, Any]:
+        return {name: value for name, value in self.value.targetoptions.items() if value}
 
     def restart(self, reach: Callable[[], str], *, first: bool) -> None:
         dispatcher = self.value
@@ -155,7 +165,7 @@ class _NumbaGufunc(Wrapper):
 
 
 class _JaxJit(Wrapper):
-    _inner = "_fun"
+    _inner, maker = "_fun", "jax.jit"
 
     def options(self) -> Any:
         info = self.value._jit_info
@@ -184,7 +194,7 @@ class _TorchCompile(Wrapper):
     """It guards what it compiled, and compiles again by itself."""
 
     keeps = False
-    _inner = "_torchdynamo_orig_callable"
+    _inner, maker = "_torchdynamo_orig_callable", "torch.compile"
 
     def reduce(self) -> tuple[Any, ...]:
         return sys.modules["torch"].compile, (self.function,)
@@ -195,7 +205,10 @@ class _CompiledModule(_TorchCompile):
 
 
 class _TritonJit(Wrapper):
-    _inner = "fn"
+    _inner, maker = "fn", "triton.jit"
+
+    def keywords(self) -> dict[str, Any]:
+        return {}
 
     def options(self) -> Any:
         return getattr(self.value, "do_not_specialize", None), getattr(self.value, "noinline", None)
@@ -205,8 +218,19 @@ class _TritonJit(Wrapper):
         self.value.hash, self.value.used_global_vals = None, {}
 
     def around(self, function: Any) -> Any:
-        unspecialized, noinline = self.options()
-        return type(self.value)(function, do_not_specialize=unspecialized, noinline=noinline)
+        return load_triton(function, *self.reduce()[1][1:])
+
+    def reduce(self) -> tuple[Any, ...]:
+        annotations = {p.name: p.annotation for p in self.value.params if p.annotation}
+        return load_triton, (self.function, annotations, *self.options())
+
+
+def load_triton(function: Any, annotations: Any, unspecialized: Any, noinline: Any) -> Any:
+    """Stored pickles name this."""
+    import triton
+
+    function.__annotations__ = annotations
+    return triton.JITFunction(function, do_not_specialize=unspecialized, noinline=noinline)
 
 
 class _TritonHeuristics(Wrapper):
@@ -277,6 +301,21 @@ def parts_of(value: Any) -> dict[str, Any]:
     kind = type(value)
     theirs = str(kind.__module__).startswith(("jax.", "torch."))
     return {name: vars(value).get(name) for name in _PARTS.get(kind.__name__, ()) if theirs}
+
+
+def attaching_calls(parts: dict[str, Any]) -> list[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    """The methods that attach those parts, each with its arguments."""
+    calls: list[Any] = [
+        ("defvjp", (parts.get("fwd"), parts.get("bwd")), {}),
+        ("defjvp", (parts.get("jvp"),), {}),
+        ("register_fake", (parts.get("_abstract_fn"),), {}),
+        (
+            "register_autograd",
+            (parts.get("_backward_fn"),),
+            {"setup_context": parts.get("_setup_context_fn")},
+        ),
+    ]
+    return [call for call in calls if call[1][0]]
 
 
 def with_parts(value: Any, parts: dict[str, Any]) -> Any:

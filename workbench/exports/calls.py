@@ -11,6 +11,7 @@ from workbench.errors import CallError, UnsupportedError
 from workbench.runtime.instance import Adapt, Instance
 from workbench.schema.arrays import copied, map_nested
 from workbench.schema.dtypes import Array
+from workbench.schema.rules import wanting
 from workbench.schema.schema import Ports, flat
 from workbench.schema.spec import Spec
 
@@ -76,11 +77,14 @@ class Call:
         arrays: Sequence[Array],
         outputs: Ports[Array],
         upstream: Ports[Array | None],
+        needs: Sequence[bool] | None = None,
     ) -> list[Array | None]:
         """One for each of `arrays`, from the backward rule of the instance that ran forward."""
         program = instance.program
         inputs, attributes = program.binder.bind(*self.on(arrays))
-        found = program.native.backward(instance, inputs, attributes, outputs, upstream)
+        wanted = {id(array) for index, array in enumerate(arrays) if not needs or needs[index]}
+        with wanting([any(id(each) in wanted for each in port) for port in inputs]):
+            found = program.native.backward(instance, inputs, attributes, outputs, upstream)
         by_input = dict(zip(map(id, flat(inputs)), flat(found), strict=True))
         return [by_input.get(id(array)) for array in arrays]
 

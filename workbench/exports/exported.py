@@ -94,8 +94,9 @@ def keeps_state(definition: Definition) -> bool:
 
 def refuse_derivative(op: str, which: str) -> NoReturn:
     raise UnsupportedError(
-        f"[{op}] has no {which}. Its backward rule is NumPy code, which gives first derivatives in "
-        "reverse mode, and cannot be differentiated again."
+        f"[{op}] has no {which}. Its kernel or its backward is NumPy or C++ code, which gives only "
+        "first derivatives, in reverse mode. If the op is written in PyTorch or JAX, call "
+        'op.on("python").'
     )
 
 

@@ -87,7 +87,7 @@ class JaxFunction(Exported):
         given: list[Any] = []
 
         def take(value: Any) -> Slot | None:
-            given.extend([value] * (value is not None))
+            given.extend([value] if value is not None else [])
             return None if value is None else Slot(len(given) - 1)
 
         args, kwargs = schema.map_inputs(take, args, kwargs)

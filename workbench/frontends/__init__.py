@@ -1,1 +1,1 @@
-"""Where the workbench meets IPython."""
+"""Where the workbench meets IPython, the command line, pytest and C."""

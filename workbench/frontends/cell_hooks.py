@@ -60,6 +60,9 @@ class CellHooks:
         # It is also called for empty cells, which `_before` is not, and with None after a crash.
         if self._running and (result is None or result.info is self._running[-1][0]):
             self._end(failed=result is None or not result.success)
+            if sys.modules["IPython"].version_info < (8, 15):  # Its tracebacks leave notes out.
+                for note in getattr(result and result.error_in_exec, "__notes__", ()):
+                    print(note, file=sys.stderr)
             for listener in () if notebook.running else tuple(notebook.after_cell):
                 listener()
 

@@ -73,7 +73,7 @@ class _Host:
             loader.load(loader.source_for(None, variables), variables)
         for name, op in self._bench.registry.items():
             program = op._program()
-            can = {*program.capabilities, *["execute"] * bool(program.backends)}
+            can = {*program.capabilities, *(["execute"] if program.backends else [])}
             mask = sum(bit for each, bit in abi.CAPABILITIES.items() if each in can)
             described = abi.Op(name.encode(), program.key.encode(), mask, callbacks)
             _log.info("registering %s", name)

@@ -4,6 +4,7 @@ import sys
 import weakref
 from typing import Any
 
+from workbench.errors import WorkbenchError
 from workbench.runtime.cells import notebook
 
 _shells: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -20,9 +21,10 @@ def connect() -> bool:
     cls = getattr(sys.modules.get("IPython.core.interactiveshell"), "InteractiveShell", None)
     shell: Any = cls.instance() if cls and cls.initialized() else None
     if shell is not None and shell not in _shells:
-        from workbench.frontends import cell_hooks, magics
+        from workbench.frontends import cell_hooks, magics, tracebacks
 
         _shells.add(shell)
+        WorkbenchError._render_traceback_ = tracebacks.render  # type: ignore[attr-defined]
         cell_hooks.CellHooks(shell)
         shell.register_magic_function(magics.kernel, "cell")
         shell.register_magic_function(magics.workbench, "line")

@@ -11,7 +11,7 @@ from workbench.errors import CallError, StaleError
 from workbench.graphs import globals
 from workbench.graphs.gradients import GraphPullback, Tape
 from workbench.graphs.plans import Place, Plan
-from workbench.graphs.showing import drawn, listed
+from workbench.graphs.showing import drawn, input_names, listed
 from workbench.graphs.tracing import Trace
 from workbench.graphs.values import Number, map_leaves, match_leaves
 from workbench.live import text
@@ -198,6 +198,7 @@ class Graph(Shown, text.Suggesting):
         gc.disable()
         try:
             trace.run(self.__wrapped__)
+            trace.names = input_names(self.__wrapped__, self._layout)
             plan = Plan(trace, trace.bindings)
             self._globals = globals.watch(self.__wrapped__, plan.constants)
             self._plan = plan

@@ -1,17 +1,39 @@
 """A graph as a table, for text, and as a diagram."""
 
 import functools
+import inspect
+from typing import Any
 
 from workbench.cards import plain
 from workbench.cards.model import Box, Card, Diagram, Table
 from workbench.code import listing
 from workbench.graphs.nodes import Binding
 from workbench.graphs.plans import Plan
-from workbench.graphs.values import Number, spell
+from workbench.graphs.values import Number, map_leaves, spell
 from workbench.live import text
 
 
+def input_names(function: Any, layout: tuple[Any, ...]) -> list[str]:
+    """For each array among the arguments, its parameter's name, with an index if it has several."""
+    try:
+        bound = inspect.signature(function).bind(*layout).arguments
+    except (TypeError, ValueError):
+        bound = {"input": layout}
+    names: list[str] = []
+    for name, argument in bound.items():
+        places: list[Any] = []
+        map_leaves(places.append, argument)
+        names += [name if each is argument else f"{name}[{i}]" for i, each in enumerate(places)]
+    return names
+
+
 def listed(title: str, plan: Plan) -> str:
+    returned = ", ".join(_name(plan, value) for value in plan.results) or "nothing"
+    detail = f"{text.count(len(plan.bindings), 'node')}, returns {returned}"
+    return plain.card(Card("graph", title, detail, body=_table(plan)))
+
+
+def _table(plan: Plan) -> Table:
     name = functools.partial(_name, plan)
     rows = [(name(i), "input", spell(plan.specs[i])) for i in range(len(plan.trace.inputs))]
     for binding in plan.bindings:
@@ -21,9 +43,7 @@ def listed(title: str, plan: Plan) -> str:
         specs = ", ".join(spell(plan.specs[value]) for value in outputs)
         rows.append((", ".join(map(name, outputs)), call, specs))
     rows = rows if len(rows) <= 40 else [*rows[:30], ("...", "", ""), *rows[-9:]]
-    returned = ", ".join(map(name, plan.results)) or "nothing"
-    detail = f"{text.count(len(plan.bindings), 'node')}, returns {returned}"
-    return plain.card(Card("graph", title, detail, body=Table(("value", "from", "is"), rows)))
+    return Table(("value", "from", "is"), rows)
 
 
 def drawn(title: str, plan: Plan) -> Card:
@@ -44,7 +64,9 @@ def drawn(title: str, plan: Plan) -> Card:
         add(Box(binding.program.name, ", ".join(numbers + _given(binding)), takes, makes, True))
     for index, value in enumerate(plan.results):
         add(Box(f"result {index}" if plan.results[1:] else "result", "", [value], {}))
-    return Card("graph", title, text.count(len(plan.bindings), "node"), body=Diagram(boxes))
+    return Card(
+        "graph", title, text.count(len(plan.bindings), "node"), body=Diagram(boxes, _table(plan))
+    )
 
 
 def _source(plan: Plan, value: int) -> Box:
@@ -52,7 +74,7 @@ def _source(plan: Plan, value: int) -> Box:
     if (index := _constant(plan, value)) is not None:
         array = plan.constants[index]
         return Box("constant", "", [], {value: f"{array.dtype} {array.shape}"})
-    title = f"input {value}" if value < len(plan.trace.inputs) else "scratch"
+    title = plan.trace.names[value] if value < len(plan.trace.inputs) else "scratch"
     return Box(title, "", [], {value: spell(plan.specs[value])})
 
 
@@ -64,6 +86,8 @@ def _constant(plan: Plan, value: int) -> int | None:
 def _name(plan: Plan, value: int | Number) -> str:
     if isinstance(value, Number):
         return repr(value.value)
+    if value < len(plan.trace.inputs):
+        return plan.trace.names[value]
     index = _constant(plan, value)
     return f"%{value}" if index is None else listing.spell_value(plan.constants[index])
 

@@ -36,6 +36,8 @@ class Trace:
         """`spare` are the holders that an earlier trace made, to be used again in order."""
         self.specs = specs
         self.inputs = [Traced(self, spec) for spec in specs]
+        #: For each input, that of its parameter, once the function has run.
+        self.names: list[str] = []
         self.nodes: list[Node] = []
         self.bindings: list[Binding] = []
         #: The holders that are the graph's own.

@@ -1,5 +1,6 @@
 """The array libraries that kernels, references and callers use. The core sees only NumPy."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -26,13 +27,18 @@ class Library(Protocol):
         """Run a function of this library's arrays as if it took and gave NumPy's."""
 
 
+@functools.cache
 def named(name: str) -> Library:
     require(name, name)
     library: Any = importlib.import_module(f"{__name__}.{name}")
     return library  # type: ignore[no-any-return]
 
 
+def name_of(value: Any) -> str | None:
+    """That of the library whose array it is. It imports no library."""
+    return next((name for name in NAMES if name in sys.modules and named(name).owns(value)), None)
+
+
 def to_host(value: Any) -> Array:
-    """An array of any library, or what NumPy can make one of. It imports no library."""
-    imported = (named(name) for name in NAMES if name in sys.modules)
-    return next((each for each in imported if each.owns(value)), named("numpy")).to_host(value)
+    """An array of any library, or what NumPy can make one of."""
+    return named(name_of(value) or "numpy").to_host(value)

@@ -40,6 +40,17 @@ def owns(value: object) -> bool:
     return isinstance(value, torch.Tensor)
 
 
+def in_backward() -> bool:
+    """Whether this thread is running a backward pass."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def has_no_values(tensor: Any) -> bool:
+    """Whether it belongs to a transform or a compiler."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+    return not is_plain or bool(torch._C._are_functorch_transforms_active())
+
+
 def to_host(tensor: Any) -> Array:
     try:
         array: Array = tensor.numpy()  # Even one that requires grad, while grad mode is off.

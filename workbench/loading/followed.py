@@ -12,6 +12,8 @@ from workbench.runtime.lineage import Lineage, Notice
 @dataclass(eq=False)
 class FollowedFiles:
     lineage: Lineage
+    #: That of the kernel or rule that is made from them.
+    label: str
     seen: Disk
     #: Reads the files again and applies them.
     remake: Callable[[Disk], None]
@@ -27,7 +29,7 @@ class FollowedFiles:
         if newest is None or not self.is_in(newest):  # A rollback may bring it back.
             self.seen = self.seen.now()
             return False
-        disk, self.lineage.followed = Disk(), self
+        disk, self.lineage.followed[self.label] = Disk(), self
         try:
             self.remake(disk)
             self.error = self.notice.message = None

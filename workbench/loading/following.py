@@ -97,7 +97,9 @@ class Follower:
             finally:
                 changes = combine(changes, self.refresh_files()[0])
                 self.rewatch()
-        current = (files for files in self._files if files.lineage.followed is files)
+        current = (
+            files for files in self._files if files.lineage.followed.get(files.label) is files
+        )
         for error in filter(None, [self.homes.error, *(files.error for files in current)]):
             raise error
         return changes

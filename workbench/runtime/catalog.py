@@ -8,14 +8,14 @@ from typing import Any
 from workbench import _native, errors
 from workbench.code import origins
 from workbench.code.probes import Probe
-from workbench.kernels.base import Attachable, Kernel
+from workbench.kernels.base import Attachable
 from workbench.runtime import extensions, files, looking
 from workbench.runtime.attachments import Use
 from workbench.runtime.cells import Cell, notebook
 from workbench.runtime.definition import Definition
 from workbench.runtime.drafts import Draft
 from workbench.runtime.events import Events, some
-from workbench.runtime.examples import Example, KeptExample
+from workbench.runtime.examples import Example, KeptExample, Note
 from workbench.runtime.files import FileRun, Load
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.lineage import Lineage, Notice, Step, left_behind
@@ -135,7 +135,7 @@ class Catalog:
             lineage.touch_dependents()
         self.events.touch()
 
-    def add_example(self, lineage: Lineage, example: Example) -> None:
+    def add_example(self, lineage: Lineage, example: Example | Note) -> None:
         place, cell = self.file_run(), notebook.current_cell()
         if place and (lineage.name in place[0] or place[0].catalog is not self):
             place[1].examples.append((lineage.name, example))
@@ -143,13 +143,7 @@ class Catalog:
         with self.lock:
             draft = self._drafts.get(lineage.name)
             new = KeptExample(example, cell or draft, own=bool(draft and draft.own))
-
-            def replaced(old: KeptExample) -> bool:
-                rerun = cell and isinstance(old.giver, Cell) and cell.repeats(old.giver)
-                redefined = new.own and old.own and old.giver is not new.giver
-                return rerun or redefined or old.example.digest == example.digest
-
-            lineage.examples = [*(old for old in lineage.examples if not replaced(old)), new]
+            lineage.given = [*(old for old in lineage.given if not new.replaces(old)), new]
         self.events.touch()
 
     def definition(self, lineage: Lineage) -> Definition:
@@ -165,13 +159,19 @@ class Catalog:
         except errors.StaleError:
             return None
 
-    def examples(self, lineage: Lineage) -> list[Example]:
-        """The op's examples, with those of a load on this thread in place of the committed ones."""
+    def _given(self, lineage: Lineage) -> list[Example | Note]:
+        """With those of a load on this thread in place of the committed ones."""
         if (load := self.load()) and lineage.name in load:
             return load.examples()[lineage.name]
-        return [kept.example for kept in lineage.examples]
+        return [kept.example for kept in lineage.given]
 
-    def renew(self, lineage: Lineage, kernel: Kernel) -> None:
+    def examples(self, lineage: Lineage) -> list[Example]:
+        return [each for each in self._given(lineage) if isinstance(each, Example)]
+
+    def notes(self, lineage: Lineage) -> dict[str, Any]:
+        return {each.digest: each.value for each in self._given(lineage) if isinstance(each, Note)}
+
+    def renew(self, lineage: Lineage, kernel: Attachable) -> None:
         """Commit a kernel that was read again from its files, in the place of the one before."""
         with self.lock:
             self.finish_draft(lineage)

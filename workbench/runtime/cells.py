@@ -1,8 +1,10 @@
 """Which notebook cell is running. The IPython frontend keeps this up to date."""
 
+import contextlib
 import symtable
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -58,6 +60,16 @@ class Notebook:
         running = self.running[::-1]
         mine = (cell for cell in running if cell.thread == threading.get_ident())
         return next(mine, running[0] if running else None)
+
+    @contextlib.contextmanager
+    def idle(self) -> Iterator[None]:
+        """Wait until no cell is running, and let none start. It is for a background thread."""
+        while True:
+            with self.gate:
+                if not self.running:
+                    yield
+                    return
+            time.sleep(0.05)
 
     def runs_beside(self, cell: Cell | None) -> bool:
         """Whether another thread is running a cell."""

@@ -202,8 +202,8 @@ def _record(catalog: Catalog, update: Update) -> None:
         if claim:
             lineage.claims[update.owner] = claim
         if claim and lineage.from_file:
-            others = [kept for kept in lineage.examples if not kept.own]
-            lineage.examples = [KeptExample(e, update.owner, True) for e in claim.examples] + others
+            others = [kept for kept in lineage.given if not kept.own]
+            lineage.given = [KeptExample(e, update.owner, True) for e in claim.examples] + others
     for name, holder in update.load.holders:
         current = catalog.lineage(name).current
         if current and not holder.closed:

@@ -69,6 +69,22 @@ class Definition:
         """The attached rules, by kind."""
         return {a.value.kind: a for a in self.attached.values() if isinstance(a.value, Rule)}
 
+    @property
+    def twin(self) -> Any:
+        """If it stands for an op in PyTorch or JAX."""
+        return self.parts.get("twin")
+
+    @cached_property
+    def native(self) -> list[Kernel]:
+        """Its kernels and rules that are compiled."""
+        twin = self.twin.target.rules if self.twin else {}
+        every = [
+            *self.kernels.values(),
+            *(r.value.code for r in self.rules.values()),
+            *twin.values(),
+        ]
+        return [each for each in every if isinstance(each, Kernel) and each.launches]
+
     @cached_property
     def forms(self) -> dict[str, RuleForm]:
         """How to call each rule, whether it is attached or a method."""

@@ -11,7 +11,7 @@ from workbench.code.origins import display_path
 from workbench.errors import LoadError
 from workbench.kernels.base import Attachable
 from workbench.runtime.definition import Definition
-from workbench.runtime.examples import Example
+from workbench.runtime.examples import Example, Note
 from workbench.runtime.hooks import Hook
 from workbench.runtime.program import Program
 
@@ -25,7 +25,7 @@ class FileRun:
     definitions: dict[str, Definition] = field(default_factory=dict)
     #: What it attached to ops that other files of the source define, with their names.
     attached: list[tuple[str, Attachable]] = field(default_factory=list)
-    examples: list[tuple[str, Example]] = field(default_factory=list)
+    examples: list[tuple[str, Example | Note]] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
 
     @property
@@ -97,7 +97,7 @@ class Load:
             definition = definition.attach(value, own=True)
         return definition
 
-    def examples(self) -> defaultdict[str, list[Example]]:
+    def examples(self) -> defaultdict[str, list[Example | Note]]:
         found = defaultdict(list)
         for name, example in (pair for run in self.runs.values() for pair in run.examples):
             found[name].append(example)

@@ -114,19 +114,23 @@ class Instance:
         attributes: Sequence[Any],
     ) -> Ports[Array | None]:
         schema = self.schema
+        if self.program.listener:
+            self.program.listener.note_upstream(inputs, gradients)
         if form := self.program.definition.forms.get("backward"):
-            leading = schema.nest_outputs(gradients), schema.nest_outputs(outputs)
-            if schema.make_tuple and len(schema.outputs) == 1:
-                leading = leading[0][0], leading[1][0]
-            result = form.call(self._rule("backward"), inputs, attributes, *leading)
-        else:
-            result = self.dialect_backward(gradients, outputs, inputs)
-        return schema.convert_gradients(result, inputs)
+            return form.differentiate(
+                self._rule("backward"), gradients, outputs, inputs, attributes
+            )
+        return schema.convert_gradients(self.dialect_backward(gradients, outputs, inputs), inputs)
 
     def dialect_backward(
         self, gradients: Ports[Any], outputs: Ports[Array], inputs: Ports[Array]
     ) -> Any:
         raise NotImplementedError
+
+    def begin_call(self, inputs: Ports[Array], attributes: Sequence[Any]) -> Any:
+        """Return what to give the outputs to, or None if the call fails."""
+        listener = self.program.listener
+        return listener.begin_native(self, inputs, attributes) if listener else lambda _: None
 
     def serialize(self) -> bytes:
         try:
@@ -148,7 +152,8 @@ class Instance:
         if rule is None:
             return self._with_own_members(getattr(self.object, kind))
         self.program.warn_if_rule_is_older(kind)
-        return self._with_own_members(self.program.runnable(rule.value.code))
+        code = rule.value.code
+        return self._with_own_members(self.program.interpreted(self.program.runnable(code), code))
 
     def _with_own_members(self, function: Any) -> Any:
         program = self.program

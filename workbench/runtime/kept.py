@@ -74,7 +74,7 @@ class _Wrappers(Walk):
         if wrappers.is_numba(wrapper):  # It keeps its own code for these, which we cannot reach.
             inner = [wrappers.stencil_function(each) or each for each in _named(wrapper.function)]
             self.found += [UnknownWrapper(each, each) for each in inner if _is_users(each)]
-        self.found += [wrapper] * wrapper.keeps
+        self.found += [wrapper] if wrapper.keeps else []
 
     def _function(self, function: Any, owner: Any, label: str) -> None:
         is_new = (id(function), id(owner)) not in self._seen

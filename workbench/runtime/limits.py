@@ -23,10 +23,18 @@ class Overdue(BaseException):
     """Not an `Exception`, so that the code which it stops does not catch it."""
 
 
-def raise_in(thread: int, kind: type[BaseException] | None) -> None:
-    """It comes at the thread's next Python instruction. None takes it back."""
-    exception = ctypes.py_object(kind) if kind else None
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
+def raise_in(thread: int, kind: type[BaseException]) -> None:
+    """It comes at the thread's next Python instruction."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind))
+
+
+def _take_back() -> None:
+    """By raising it here. After a plain cancel, Python 3.11 hangs under any profiler."""
+    try:
+        while True:
+            raise_in(threading.get_ident(), Overdue)
+    except Overdue:
+        pass
 
 
 class _Watchdog:
@@ -71,8 +79,8 @@ class _Watchdog:
     def _disarm(self) -> None:
         with self._lock:
             overdue, self._deadline = time.monotonic() > self._deadline, math.inf
-            if overdue:
-                raise_in(self._thread, None)
+            if overdue and not self._on_main:
+                _take_back()
 
     def _on_signal(self, *_: Any) -> None:
         if time.monotonic() > self._deadline:

@@ -11,7 +11,7 @@ from workbench.runtime import kept, looking
 from workbench.runtime.cells import Cell
 from workbench.runtime.definition import Definition
 from workbench.runtime.events import some
-from workbench.runtime.examples import Example, KeptExample
+from workbench.runtime.examples import Example, KeptExample, Note
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.locks import WeakSet
 from workbench.runtime.program import Program
@@ -33,7 +33,7 @@ class Claim:
 
     path: str
     fingerprint: Fingerprint
-    examples: list[Example]
+    examples: list[Example | Note]
 
 
 @dataclass
@@ -61,13 +61,14 @@ class Lineage:
         self.current: Program | None = None
         self.history: list[Program] = []
         self.last_number = 0
-        self.examples: list[KeptExample] = []
+        #: Its examples and notes.
+        self.given: list[KeptExample] = []
         #: By source. There are several when sources overlap.
         self.claims: dict[Owner, Claim] = {}
         #: Whether the current kernel is a claim's, and not a cell's.
         self.from_file = False
-        #: The files that its C++ kernel is watched in, unless a source's file attached it.
-        self.followed: Owner | None = None
+        #: By label, the files that its C++ is watched in, unless a source's file attached it.
+        self.followed: dict[str, Owner] = {}
         self.notice: Notice | None = None
         #: The ops with a kernel that stands in for this op's first one.
         self.dependents: WeakSet[Lineage] = WeakSet()
@@ -83,6 +84,10 @@ class Lineage:
         self.on_change: Callable[[], None] = lambda: None
         self.changes = 0
         self.workers = Workers()
+        #: What is recording its calls.
+        self.listener: Any = None
+        #: For a captured op, the `hosted.capturing.Capture` that has put it in another's place.
+        self.capture: Any = None
         self._stand_ins: dict[str, kept.StandIn] = {}
         #: The names of the large data that the user has been told of.
         self._too_large: set[str] = set()
@@ -90,6 +95,10 @@ class Lineage:
     @property
     def fingerprint(self) -> Fingerprint | None:
         return program.fingerprint if (program := self.current) else None
+
+    @property
+    def examples(self) -> list[Example]:
+        return [each.example for each in self.given if isinstance(each.example, Example)]
 
     @property
     def rolled_back(self) -> bool:
@@ -114,6 +123,8 @@ class Lineage:
         """
         if self.current and self.current is not program:
             self.current.adopt(self.current.fingerprint, frozen=True)
+        if fingerprint and self.current and not program.parent and self.current is not program:
+            program.parent = undo.parent if undo else self.current.number
         if fingerprint:
             program.adopt(fingerprint, frozen=False)
             program.kept.stand_ins = self._stand_ins = kept.stand_ins(fingerprint, self._stand_ins)
@@ -123,6 +134,13 @@ class Lineage:
         self.history = (history if program in history else [*history, program])[-KEPT_REVISIONS:]
         self.last_number = max(self.last_number, program.number)
         self._programs.add(program)
+        program.listen(self.listener)
+        self.note_change()
+
+    def listen(self, listener: Any) -> None:
+        self.listener = listener
+        for program in list(self._programs):
+            program.listen(listener)
         self.note_change()
 
     def note_change(self) -> None:
@@ -170,6 +188,16 @@ class Lineage:
                     op for op in lineage._called(program.fingerprint.first) if op not in found
                 ]
         return found
+
+    def basis(self) -> list[object]:
+        """It changes with all that a check's result rests on."""
+        found, facts = [self], list[object](each.example for each in self.given)
+        for lineage in found:  # It grows as ops turn up.
+            if program := lineage.current:
+                facts += [program.fingerprint.digest, program.chosen]
+                reach = program.fingerprint.snapshot.so_far("")
+                found += [op for op in lineage._called(reach) if op not in found]
+        return facts
 
     def _called(self, reach: Reach) -> list["Lineage"]:
         """The ops that some code holds, or names where it can look them up."""
@@ -226,6 +254,11 @@ class Lineage:
         earlier = [each for each in self.history if each.number < program.number]
         return earlier[-1] if earlier else None
 
+    def edited_from(self, program: Program) -> Program | None:
+        """After a rollback and an edit, it is not the one just before."""
+        parents = (p for p in self.history if p.number == program.parent and p is not program)
+        return next(parents, None) or self.before(program)
+
     def open_holder(
         self, arguments: dict[str, Any], pinned: Program | None = None, *, listed: bool = True
     ) -> _native.Holder:
@@ -242,14 +275,16 @@ class Lineage:
 
     def end(self) -> list[Program]:
         """Forget the revisions. They are returned so that the caller picks when they die."""
+        if self.capture:
+            self.capture.release()
         ended = list(self._programs)
         for program in ended:
             program.ended = True
             for holder in list(program.own_holders):
                 holder.close("its revision ended")
         self._programs.clear()
-        self.current, self.history, self.examples, self.bound[:] = None, [], [], []
-        self.from_file, self.notice, self.followed = False, None, None
+        self.current, self.history, self.given, self.bound[:] = None, [], [], []
+        self.from_file, self.notice, self.followed = False, None, {}
         self._stand_ins, self._too_large = {}, set()
         self.note_change()
         return ended

@@ -4,8 +4,11 @@ import contextlib
 import functools
 import random
 import sys
+import threading
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, Literal
 
 from workbench import _native
 
@@ -59,3 +62,9 @@ def leaving_no_trace() -> Iterator[None]:
     finally:
         if restore:
             restore()
+
+
+def own_warning_filters(action: Literal["ignore"] | None = None) -> AbstractContextManager[Any]:
+    """The filters are the whole process's, so only the main thread may touch them."""
+    on_main = threading.current_thread() is threading.main_thread()
+    return warnings.catch_warnings(action=action) if on_main else contextlib.nullcontext()

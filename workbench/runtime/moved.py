@@ -1,20 +1,27 @@
 """What earlier releases wrote into pickles, in today's terms."""
 
+import functools
+import importlib
 import sys
 from types import ModuleType
 from typing import Any
 
+#: By a module's old name, the one that has its contents now.
+_HOMES = {
+    "workbench.live.native": "workbench.kernels.launches",
+    "workbench.runtime.launches": "workbench.kernels.launches",
+    "workbench.checks.timing": "workbench.timing.measuring",
+}
 
-def _from_launches(name: str) -> Any:
+
+def _find(home: str, name: str) -> Any:
     if name.startswith("_"):  # Some tools look into every module.
         raise AttributeError(name)
-    from workbench.kernels import launches
-
-    return getattr(launches, name)
+    return getattr(importlib.import_module(home), name)
 
 
 def install() -> None:
     """Let pickle find the modules that have moved."""
-    for path in ("workbench.live.native", "workbench.runtime.launches"):
+    for path, home in _HOMES.items():
         sys.modules[path] = module = ModuleType(path)
-        vars(module)["__getattr__"] = _from_launches
+        vars(module)["__getattr__"] = functools.partial(_find, home)

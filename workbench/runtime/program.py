@@ -11,6 +11,7 @@ from workbench import _native, errors
 from workbench.code import listing
 from workbench.code.digests import digest
 from workbench.code.freezing import Freezer
+from workbench.interpreter import detection
 from workbench.kernels.launches import Declaration
 from workbench.runtime import looking
 from workbench.runtime.choice import choose
@@ -51,6 +52,9 @@ class Program:
         self.own_holders: WeakSet[_native.Holder] = WeakSet()
         #: `returns` is whether it has been seen to return, or not to, when a view ran it.
         self.trial = SimpleNamespace(returns=None)
+        #: The number of the revision that was current when it was made, or 0.
+        self.parent = 0
+        self.listener: Any = None
         self._freezer: Freezer | None = None
         self._instances: WeakSet[Instance] = WeakSet()
 
@@ -120,6 +124,19 @@ class Program:
         freezer = self._freezer = self._freezer or Freezer(self.fingerprint.snapshot)
         return freezer.freeze(code)
 
+    def interpreted(self, function: Any, code: Any) -> Any:
+        """A function that runs `code`, able to launch Triton kernels with no GPU if that does."""
+        launches = detection.uses_triton(code, self.fingerprint.snapshot)
+        return detection.interpreted(function) if launches else function
+
+    def listen(self, listener: Any) -> None:
+        """Tell a `recording.recorder.Recorder` of each call, or with None, stop."""
+        if listener is not self.listener:
+            self.listener = listener
+            self.native.listen(listener is not None)
+            for instance in list(self._instances):
+                instance.unbind()
+
     def create(self, arguments: dict[str, Any]) -> Instance:
         instance = self.definition.instance(self, arguments)
         self._instances.add(instance)
@@ -161,7 +178,7 @@ class Program:
 
     def texts(self) -> list[tuple[str, str]]:
         """Its source text in each language."""
-        others = [(k.language, k.listing) for k in self.definition.kernels.values() if k.listing]
+        others = [(k.language, k.listing) for k in self.definition.native if k.listing]
         return [("python", listing.listing(self.shown)), *others]
 
     def listing(self) -> str:

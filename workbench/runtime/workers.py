@@ -1,5 +1,6 @@
 """Worker processes, such as a `DataLoader`'s, which keep the copy of an op that they began with."""
 
+import select
 import sys
 import weakref
 from typing import Any
@@ -30,6 +31,13 @@ class Workers:
 
 
 def _running() -> dict[int, Any]:
-    module = sys.modules.get("multiprocessing.process")
-    children = module.active_children() if module else []
-    return {child.pid: child._popen for child in children if hasattr(child._popen, "method")}
+    """`active_children` would reap one that has ended, and a `join` elsewhere then misses it."""
+    children = list(getattr(sys.modules.get("multiprocessing.process"), "_children", ()))
+    started = [popen for child in children if hasattr(popen := child._popen, "sentinel")]
+    return {popen.pid: popen for popen in started if _is_running(popen)}
+
+
+def _is_running(popen: Any) -> bool:
+    ended = select.poll()
+    ended.register(popen.sentinel)
+    return popen.returncode is None and not ended.poll(0)

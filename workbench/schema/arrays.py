@@ -1,5 +1,6 @@
 """Turning what callers pass into plain NumPy arrays. A refusal is a TypeError with the reason."""
 
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from workbench import _native
 from workbench.schema.dtypes import Array, as_dtype, is_inexact, is_numeric
 
 # DLPack's device types and type codes.
+_NUMPY = tuple(map(int, re.findall(r"\d+", np.__version__)[:3]))
 _HOST_DEVICES = {1, 3, 11}
 _DEVICES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 13: "CUDA", 14: "oneAPI"}
 _TYPE_CODES = {
@@ -71,6 +73,11 @@ def as_writable_array(value: Any) -> Array:
             f"the op writes to it, but {describe(value)} would be copied first and the write "
             "lost. Pass a NumPy array in native byte order"
         )
+    if array is not value and not array.flags.writeable and _NUMPY < (2, 2, 5):
+        raise TypeError(
+            f"the op writes to it, which for {describe(value)} needs NumPy 2.2.5 or later. "
+            "Pass its .numpy() instead"
+        )
     if not array.flags.writeable:
         raise TypeError("the op writes to it, but it is read-only. Pass a copy")
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
@@ -111,6 +118,27 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
 def copied(value: Any) -> Any:
     """The value with copies of the arrays in it, each in its own layout."""
     return map_nested(_copy, value)
+
+
+def strided_copy(array: Array, strides: tuple[int, ...] | None = None) -> Array:
+    """With the very same strides, or with those. Large gaps take no memory."""
+    if not array.size or (strides is None and array.flags.c_contiguous) or array.dtype.hasobject:
+        return array.copy()
+    steps = array.strides if strides is None else strides
+    reaches = [stride * (size - 1) for stride, size in zip(steps, array.shape, strict=True)]
+    span = sum(map(abs, reaches)) + array.itemsize
+    # What lies between the elements is nothing like them.
+    memory = np.full(span, 0x47, np.uint8) if span < 2**20 else np.zeros(span, np.uint8)
+    copy: Array = np.ndarray(
+        array.shape, array.dtype, memory, -sum(min(n, 0) for n in reaches), steps
+    )
+    copy[...] = array
+    return copy
+
+
+def with_strides(value: Any) -> Any:
+    """As `copied`, but with gaps, repeats and reversals kept too."""
+    return map_nested(lambda a: strided_copy(a) if type(a) is np.ndarray else _copy(a), value)
 
 
 def _copy(value: Any) -> Any:

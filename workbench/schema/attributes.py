@@ -124,5 +124,5 @@ def sequence(origin: Any, items: list[AttributeType], fixed: bool) -> AttributeT
         converted = [kind.convert(item) for kind, item in zip(kinds, value, strict=False)]
         return converted if origin is list else tuple(converted)
 
-    inner = [item.text for item in items] + ["..."] * (origin is tuple and not fixed)
+    inner = [item.text for item in items] + (["..."] if origin is tuple and not fixed else [])
     return AttributeType(origin.__name__ + (f"[{', '.join(inner)}]" if items else ""), convert)

@@ -1,14 +1,41 @@
 """Matching the parameters of a rule, or of an added kernel, to its op's schema."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from workbench.errors import DefinitionError, suggest
+from workbench.schema.dtypes import is_inexact
 from workbench.schema.open import OpenForm, OpenSchema
 from workbench.schema.schema import Arity, Ports, Schema, spell_signature
 
 _P = inspect.Parameter
+NEEDS_GRAD = "needs_grad"
+_wanted: ContextVar[Sequence[bool] | None] = ContextVar("wanted", default=None)
+
+
+@contextlib.contextmanager
+def wanting(needs: Sequence[bool] | None) -> Iterator[None]:
+    """Say which of its declared inputs the backward rule that runs next has to differentiate."""
+    token = _wanted.set(needs)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
+
+
+def take_wanted() -> Sequence[bool] | None:
+    """It is not passed on to the ops that the rule calls."""
+    wanted = _wanted.get()
+    _wanted.set(None)
+    return wanted
+
+
+def needs_of(inputs: Ports[Any]) -> tuple[bool, ...]:
+    floats = [any(is_inexact(each.dtype) for each in port) for port in inputs]
+    return tuple(a and b for a, b in zip(floats, take_wanted() or floats, strict=True))
 
 
 def require_plain(op: str, function: Any) -> None:
@@ -58,6 +85,8 @@ class RuleForm:
         #: For each parameter before a star, an attribute's name or an input's index.
         self.slots = self._match(positional, names)
         self._keywords = [p.name for p in parameters if p.kind is _P.KEYWORD_ONLY]
+        self._takes_needs = bool(self._leading) and NEEDS_GRAD in {*self._keywords} - {*names}
+        self._keywords = [k for k in self._keywords if k != NEEDS_GRAD or not self._takes_needs]
         for name in self._keywords:
             if name not in names:
                 self._refuse(f"the op has no attribute {name!r}.{suggest(name, names)}")
@@ -110,4 +139,17 @@ class RuleForm:
                     len(rest) == 1 or declared[i].passing is _P.VAR_POSITIONAL
                 )
                 args += inputs[i] if spread else [nested[i]]
-        return rule(*leading, *args, **{name: attributes[name] for name in self._keywords})
+        keywords = {name: attributes[name] for name in self._keywords}
+        if self._leading:
+            needs = needs_of(inputs)
+            keywords |= {NEEDS_GRAD: needs} if self._takes_needs else {}
+        return rule(*leading, *args, **keywords)
+
+    def differentiate(
+        self, rule: Any, gradients: Ports[Any], outputs: Ports[Any], inputs: Ports[Any], values: Any
+    ) -> Ports[Any]:
+        schema = self._schema
+        leading = schema.nest_outputs(gradients), schema.nest_outputs(outputs)
+        if schema.make_tuple and len(schema.outputs) == 1:
+            leading = leading[0][0], leading[1][0]
+        return schema.convert_gradients(self.call(rule, inputs, values, *leading), inputs)

@@ -76,7 +76,7 @@ def _as_function(
     stand_ins = [np.empty((), each.dtype) for each in given]
     ports, _ = program.binder.bind(*call.on(stand_ins))
     labels = {
-        id(a): p.name + f"_{i}" * (p.label(i) != p.name)
+        id(a): p.name + (f"_{i}" if p.label(i) != p.name else "")
         for p, port in zip(schema.inputs, ports, strict=True)
         for i, a in enumerate(port)
     }
@@ -159,7 +159,7 @@ class _Writer:
         }
         for value in dict.fromkeys([*(v for v in plan.results if v in made), *made]):
             binding, port, i = made[value]
-            stem = port.name + f"_{i}" * (port.label(i) != port.name)
+            stem = port.name + (f"_{i}" if port.label(i) != port.name else "")
             self._names[value] = self._unique(
                 stem if value in plan.results else f"{binding.program.name}_{stem}"
             )

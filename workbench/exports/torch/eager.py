@@ -49,8 +49,11 @@ class _Forward(torch.autograd.Function):  # type: ignore[misc]
         passes.places(call, instance, inputs).require_inputs(ctx.needs_input_grad[1:])
         if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
             key, token = sites.key_for(function, "", call, [], ""), passes.new_token(instance)
-            return None, *gradients.run(key, token, counts, saved, upstream)
-        return None, *passes.backward(call, instance, counts, inputs, outputs, upstream)
+            return None, *gradients.run(
+                key, token, counts, saved, upstream, ctx.needs_input_grad[1:]
+            )
+        needs = ctx.needs_input_grad[1:]
+        return None, *passes.backward(call, instance, counts, inputs, outputs, upstream, needs)
 
 
 # `Function.apply` first looks for transforms, which the caller has ruled out.

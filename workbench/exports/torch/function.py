@@ -175,7 +175,7 @@ def _dispatch_traced(key: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     # Equal calls would be merged, and those of an op that draws random numbers must not be.
     is_tracing = torch._guards.detect_fake_mode() is not None
     _traced_calls[key] += is_tracing
-    return function._dispatch(call, tensors, f" {_traced_calls[key]}" * is_tracing)
+    return function._dispatch(call, tensors, f" {_traced_calls[key]}" if is_tracing else "")
 
 
 def allow_more_recompiles() -> None:

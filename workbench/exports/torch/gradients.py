@@ -19,21 +19,26 @@ def autograd_kernel(op: Any, tensors: list[Any], key: str) -> list[Any]:
 
 
 def run(
-    key: str, token: Any, counts: list[int], saved: Sequence[Any], upstream: Sequence[Any]
+    key: str,
+    token: Any,
+    counts: list[int],
+    saved: Sequence[Any],
+    upstream: Sequence[Any],
+    needs: Sequence[bool],
 ) -> list[Any]:
     inputs = saved[: len(saved) - len(upstream)]
     filled = [
         torch.zeros_like(y) if g is None else g
         for y, g in zip(saved[len(inputs) :], upstream, strict=True)
     ]
-    found = iter(_Backward.apply(key, tuple(counts), token, *saved, *filled))
+    found = iter(_Backward.apply(key, (*counts, *needs), token, *saved, *filled))
     return [next(found) if passes.is_differentiable(x) else None for x in inputs]
 
 
 @functools.cache
 def _backward_op(name: str) -> Any:
     tensors = "Tensor token, Tensor[] inputs, Tensor[] outputs, Tensor[] upstream"
-    signature = f"({tensors}, int[] counts, str key) -> Tensor[]"
+    signature = f"({tensors}, int[] counts, bool[] needs, str key) -> Tensor[]"
     return operators.define(
         f"{name}_backward", signature, _real_backward, _fake_backward, has_token=False
     )
@@ -45,11 +50,12 @@ def _real_backward(
     outputs: list[Any],
     upstream: list[Any],
     counts: list[int],
+    needs: list[bool],
     key: str,
 ) -> list[Any]:
     site = sites.by_key[key]
     instance = instance_of(int(token), site.function.__name__)
-    found = passes.backward(site.call, instance, counts, inputs, outputs, upstream)
+    found = passes.backward(site.call, instance, counts, inputs, outputs, upstream, needs)
     pairs = ((x, g) for x, g in zip(inputs, found, strict=True) if passes.is_differentiable(x))
     return [x.new_zeros(x.shape) if g is None else g.contiguous() for x, g in pairs]
 
@@ -93,19 +99,25 @@ class Forward(_Opaque):
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> tuple[Any, ...]:
         token, *saved = ctx.saved_tensors
-        return None, None, *run(ctx.key, token, ctx.counts, saved, upstream[:-1])
+        return (
+            None,
+            None,
+            *run(ctx.key, token, ctx.counts, saved, upstream[:-1], ctx.needs_input_grad[2:]),
+        )
 
 
 class _Backward(_Opaque):
     """It is there to refuse a second derivative, which would otherwise pass for zero."""
 
     @staticmethod
-    def forward(key: str, counts: tuple[int, ...], token: Any, *tensors: Any) -> tuple[Any, ...]:
+    def forward(key: str, numbers: tuple[int, ...], token: Any, *tensors: Any) -> tuple[Any, ...]:
+        """`numbers` are the counts of the outputs, and then whether each gradient is needed."""
+        counts, needs = ([n for n in numbers if type(n) is kind] for kind in (int, bool))
         total = sum(counts)
         groups = nested([len(tensors) - 2 * total, total, total], tensors)
         op = _backward_op(sites.by_key[key].function.__name__)
         with torch._C._AutoDispatchBelowAutograd():
-            return tuple(op(token, *groups, list(counts), key))
+            return tuple(op(token, *groups, counts, needs, key))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:

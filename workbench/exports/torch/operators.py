@@ -60,7 +60,7 @@ def _looped(op: Any, has_token: bool, info: Any, dims: Any, *arguments: Any) -> 
         stacked = [torch.stack([outputs[i] for outputs in runs]) for i in range(count)]
     else:
         stacked = [torch.empty(0, *y.shape, dtype=y.dtype) for y in runs[0][:count]]
-    results, places = [*stacked, *runs[0][count:]], [0] * count + [None] * has_token
+    results, places = [*stacked, *runs[0][count:]], [0] * count + ([None] if has_token else [])
     if str(op._schema.returns[0].type) != "Tensor":
         return results, places
     return (tuple(results), tuple(places)) if count else (results[0], None)

@@ -11,7 +11,7 @@ from torch._C._functorch import is_legacy_batchedtensor
 from workbench.errors import StaleError, UnsupportedError
 from workbench.exports.calls import Call, Places
 from workbench.exports.exported import Exported, token_of
-from workbench.libraries.torch import from_host, numpy_dtype, to_host
+from workbench.libraries.torch import from_host, in_backward, numpy_dtype, to_host
 from workbench.runtime.instance import Instance
 from workbench.schema.dtypes import is_inexact
 from workbench.schema.schema import nested
@@ -64,10 +64,10 @@ class Passes(Exported):
         )
 
     def _note_edit(self, instance: Instance) -> None:
-        in_backward = torch._C._current_graph_task_id() != -1
-        recomputing, self._ran_forward = in_backward and self._ran_forward, not in_backward
+        backward = in_backward()
+        recomputing, self._ran_forward = backward and self._ran_forward, not backward
         self._mutates = bool(instance.program.definition.schema.mutates)
-        if self._has_run and not in_backward:  # A checkpoint around this call has its node already.
+        if self._has_run and not backward:  # A checkpoint around this call has its node already.
             self._first_node = torch.autograd._get_sequence_nr() - 1
         self._latest, self._has_run = weakref.ref(instance), True
         if recomputing:
@@ -99,6 +99,7 @@ def backward(
     inputs: Sequence[Any],
     outputs: Sequence[Any],
     upstream: Sequence[Any],
+    needs: Sequence[bool] | None = None,
 ) -> list[Any]:
     """A gradient or None for each input."""
     if any(g is not None and is_legacy_batchedtensor(g) for g in upstream):
@@ -112,7 +113,7 @@ def backward(
         for y, g in zip(ys, upstream, strict=True)
     ]
     xs = [to_host(x) for x in inputs]
-    found = call.gradients(instance, xs, nested(counts, ys), nested(counts, gs))
+    found = call.gradients(instance, xs, nested(counts, ys), nested(counts, gs), needs)
     return [None if g is None or not is_inexact(g.dtype) else from_host(g) for g in found]
 
 

@@ -36,8 +36,8 @@ def _read_by_rule(program: Program) -> _Reads:
     single = all(port.arity is Arity.ONE for port in (*schema.inputs, *schema.outputs))
     single &= schema.parameters[: len(schema.inputs)] == tuple(schema.inputs)
     everything = _Reads([True] * len(schema.inputs), [True] * len(schema.outputs), single)
-    if "twin" in definition.parts:  # Its gradient is computed again from the inputs.
-        return everything._replace(outputs=[False])
+    if definition.twin:  # Its gradient is computed again from the inputs.
+        return everything._replace(outputs=["backward" in definition.code.target.rules])
     rule, form = definition.rules.get("backward"), definition.forms.get("backward")
     function = (
         rule.value.code if rule else inspect.getattr_static(definition.code, "backward", None)

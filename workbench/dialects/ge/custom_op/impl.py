@@ -204,7 +204,7 @@ def _check_method(
     if problem := next((text for text, holds in problems.items() if holds), None):
         names = [each.name for each in prototype.inputs]
         names += [f"out{each.index}" for each in prototype.outputs][: len(ports) - len(names)]
-        written = ", ".join(["self", *names, *["*"] * bool(attributes), *attributes])
+        written = ", ".join(["self", *names, *(["*"] if attributes else []), *attributes])
         raise DefinitionError(
             f"[{prototype.op_type}] {cls.__name__}.{name} does not fit the prototype: {problem}. "
             f"Write {name}({written}) -> None."

@@ -116,7 +116,10 @@ def _judged(lab: Lab, name: str, trial: Trial) -> Verdict:
             return SKIPPED
         if trial.kind().is_beyond and name != "nonfinite":
             # A backward may be written for the example's rank, but must not be silently wrong.
-            counts = verdict.status == "failed" and (name != "gradient" or "got" in verdict.arrays)
+            # With equal sizes, or a size of 1, it may only be broadcasting by luck.
+            shape = trial.case().arrays[0].shape
+            is_silent = "got" in verdict.arrays and len({*shape} - {1}) == len(shape)
+            counts = verdict.status == "failed" and (name != "gradient" or is_silent)
             if not (counts and lab.run(trust.is_trusted, trial.family, trial.recipe)):
                 how = coverage.unlike_example(subject.schema, trial.family, trial.recipe)
                 return Verdict("skipped", f"with {how}, {verdict.message.splitlines()[0]}")

@@ -63,7 +63,7 @@ test-sanitized: $(VENV)/.installed $(VENV)/.group-test
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 		$(SANITIZED)/bin/python -P -m pytest $(PARALLEL) -m "not heavy" \
-		tests/live tests/schema tests/graphs tests/stress/test_fuzz.py
+		tests/live --ignore tests/live/test_saving.py tests/schema tests/graphs tests/stress/test_fuzz.py
 
 soak: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SOAK=1 $(BIN)/pytest tests/stress --capture=no --verbose

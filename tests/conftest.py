@@ -60,12 +60,21 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.heavy)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """No verdict depends on the machine's load, in a notebook's kernel either.
+
+    The kernels of the real model's notebook get their generated cases in test_models.py.
+    """
+    is_shared = item.path.name == "real_model.ipynb"
+    os.environ["WORKBENCH_CHECK_SECONDS"] = "1e-9" if is_shared else "inf"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # An older ipykernel would print.
-        patch.setenv("WORKBENCH_CHECK_SECONDS", "inf")  # No verdict depends on the machine's load.
         yield
 
 

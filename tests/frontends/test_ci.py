@@ -168,7 +168,7 @@ def cluster():
 def test_a_cluster_gives_the_local_report(bench, cluster, run, folder):
     (folder / "ops.py").write_text(
         SQUARE.format(factor=3)
-        + 'square.infer(lambda x: x)\nsquare.cpp("template <class T> void kernel(wb::In<T> x, wb::Out<T> y) { for (int64_t i = 0; i <= x.size; ++i) y[i] = x[i] * x[i]; }")'
+        + 'square.reference(np.square)\nsquare.infer(lambda x: x)\nsquare.cpp("template <class T> void kernel(wb::In<T> x, wb::Out<T> y) { for (int64_t i = 0; i <= x.size; ++i) y[i] = x[i] * x[i]; }")'
     )
     write_notebook(folder / "a.ipynb", (SQUARE.format(factor=3), ""))
     square = wb.load(folder).square
@@ -181,7 +181,7 @@ def test_a_cluster_gives_the_local_report(bench, cluster, run, folder):
     before = tasks_run()
     there = run("workbench", "check", "ops", "--scheduler", cluster.scheduler.address)
     assert there == run("workbench", "check", "ops") and there[0] == 1
-    assert tasks_run() - before == 20
+    assert tasks_run() - before == 2 * (1 + len(report))  # For each op, its cases and its checks.
 
 
 @pytest.mark.heavy

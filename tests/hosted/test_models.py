@@ -72,6 +72,12 @@ def model(bench):
     return tiny()
 
 
+@pytest.fixture
+def only_the_recorded_calls(monkeypatch):
+    """Other tests here check the same kernels on generated cases."""
+    monkeypatch.setenv("WORKBENCH_CHECK_SECONDS", "1e-9")
+
+
 def step(model):
     model.zero_grad()
     result = model(IDS, labels=IDS)
@@ -91,7 +97,7 @@ def captures():
     )
 
 
-def test_capturing_changes_no_bit_and_release_leaves_no_trace(model):
+def test_capturing_changes_no_bit_and_release_leaves_no_trace(model, only_the_recorded_calls):
     places = llama, llama.LlamaRMSNorm, llama.LlamaMLP
     expected, before = step(model), [dict(vars(each)) for each in places]
     ops = captures()
@@ -224,7 +230,7 @@ def test_jax_ops_and_exports_are_recorded(bench):
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2"])
-def test_a_real_model(bench, name):
+def test_a_real_model(bench, name, only_the_recorded_calls):
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     expected, text, layer = (
         step(model),

@@ -246,7 +246,7 @@ def test_revisions_diffs_timings_cards_and_pickles():
     assert gradient(pickle.loads(pickle.dumps(op)), x).tolist() == [2, 4, 6]
     assert gradient(op.holder(), x).tolist() == [2, 4, 6]
     rows = wb.timeit(op)
-    assert [row.revision for row in rows] == [2, 1] and rows[0].backward > rows[0].seconds
+    assert [row.revision for row in rows] == [1, 2] and rows[0].backward > rows[0].seconds
     assert all(row.seconds > 0 for row in rows) and "±" in repr(rows)
     assert bytes(wb.playground(op)._panel._plot.value).startswith(b"\x89PNG")
 

@@ -11,6 +11,7 @@ from workbench.checks.cases.admission import Admission, reference_excludes
 from workbench.checks.cases.explorer import Trial, attempt
 from workbench.checks.cases.family import Recipe
 from workbench.checks.cases.shrinking import shrink
+from workbench.checks.cases.values import EXTREME
 from workbench.checks.lab import Crash, Hang, Lab
 from workbench.checks.properties import CHECKS
 from workbench.checks.properties.determinism import is_repeatable
@@ -43,6 +44,8 @@ def search(lab: Lab, name: str, trials: list[Trial], budget: Budget, is_whole: b
             continue
         if subject.interprets and trial.admission.costly and not _is_worth_it(name, trial):
             continue
+        if subject.twin and name in ("mutation", "determinism") and trial.recipe.values in EXTREME:
+            continue  # Each call costs more, and the size of the values does not bear on these.
         if budget.is_spent and not trial.kind().given:
             cut += 1
             continue
@@ -149,7 +152,10 @@ def judge(lab: Lab, name: str, case: Case, found: Admission) -> Verdict:
     verdicts = []
     # In PyTorch and JAX, each kernel has a gradient of its own.
     per_kernel = CHECKS[name].per_kernel or (name == "gradient" and bool(lab.subject.twin))
-    for each in case.on_each_backend() if per_kernel else [case]:
+    calls = case.on_each_backend() if per_kernel else [case]
+    if per_kernel and name == "gradient":  # Those in another library have the first kernel's.
+        calls = calls[:1] + [c for c in calls[1:] if lab.subject.twin.is_own(c.backends[0])]
+    for each in calls:
         try:
             if found.trouble == "hang":
                 raise Hang  # Trying it again would cost another long wait.

@@ -92,6 +92,10 @@ class Twin(Opaque):
         args, kwargs = self.layout.arguments(given)
         return args, kwargs | ({"self": self.target.code.__self__} if self.target.is_bound else {})
 
+    def is_own(self, kernel: str) -> bool:
+        """Whether it is an added kernel in the op's own library."""
+        return self.target.kernels.get(kernel, (None, ""))[1] == self.target.host.name
+
     def bound(self, values: Sequence[Any]) -> Bound:
         return Bound(self.target, self.layout, dict(zip(self.attributes, values, strict=True)))
 
@@ -248,8 +252,7 @@ class _TwinInstance(Instance):
                 [g if g is None else host.to_host(g)]
                 for g in twin.bound(attributes).by_rule(*arrays)
             ]
-        own = twin.target.kernels.get(kernel, (None, ""))[1] == twin.target.host.name
-        name = kernel if own else FIRST
+        name = kernel if twin.is_own(kernel) else FIRST
         call = flat(inputs), attributes, flat(gradients)
         return [[g] for g in twin.gradients(name, lambda bound: bound.differentiable(name), *call)]
 

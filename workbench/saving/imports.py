@@ -32,6 +32,8 @@ class Imports:
         self._taken: defaultdict[str, set[str]] = defaultdict(set)
 
     def add(self, module: str, alias: str, name: str | None = None) -> None:
+        if not name and module.endswith(f".{alias}"):
+            module, _, name = module.rpartition(".")
         if name:
             self._taken[module].add(name if name == alias else f"{name} as {alias}")
         else:

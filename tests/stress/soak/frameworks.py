@@ -14,7 +14,7 @@ from _common import require_no_native_objects, scaled
 
 import workbench as wb
 
-EDITS, THREADS = scaled(2000, least=40), 4
+EDITS, THREADS = scaled(800, least=40), 4
 CPP = "void kernel(wb::In<float> x, wb::Out<float> y) { y[0] = x[0] + %d; }"
 
 

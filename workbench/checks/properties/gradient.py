@@ -232,6 +232,8 @@ def _compare(label: str, probe: InputProbe, gradient: Array) -> Verdict:
     if not pairs:
         return KINK
     doubt, step, best = min(pairs, key=lambda pair: pair[:2])
+    if not best.value and probe.spacing * cases.magnitude(probe.outputs) > gap(best) * step:
+        return KINK  # The outputs are so large that such a step is lost in their rounding.
     # A huge gradient, as at a jump, must not make rough slopes look settled.
     size = max(min(scale, float(np.linalg.norm(direction))), abs(best.value))
     sure = gap(best) > 4 * doubt + allowed and doubt <= 0.1 * size + floor

@@ -16,14 +16,14 @@ from benchmarks.timing import best, functions, report
 from workbench.interpreter.inspection import Inspection, inspecting
 
 
-def scaled_rows(x: Any, y: Any, n: Any, BLOCK: tl.constexpr) -> None:
+def silu_rows(x: Any, y: Any, n: Any, BLOCK: tl.constexpr) -> None:
     at = tl.arange(0, BLOCK)
     row = tl.program_id(0) * n + at
     values = tl.load(x + row, at < n, 0)
-    tl.store(y + row, values * tl.rsqrt(tl.sum(values * values) / n + 1e-6), at < n)
+    tl.store(y + row, values / (1 + tl.exp(-values)), at < n)
 
 
-KERNEL = triton.jit(scaled_rows)
+KERNEL = triton.jit(silu_rows)
 
 
 def launch(x: Any) -> Any:
@@ -51,7 +51,7 @@ def run() -> None:
     targets = {"softmax": 20, "RMSNorm": 20}
     report("A first, whole check of a Liger op with its backward", times, targets)
 
-    x, theirs = torch.randn(128, 1000), InterpretedFunction(scaled_rows)
+    x, theirs = torch.randn(128, 1000), InterpretedFunction(silu_rows)
     with wb.Workbench():
         op = wb.from_torch(launch)
 
@@ -65,4 +65,4 @@ def run() -> None:
             "with bounds and races": with_races,
         }
         times = best(functions(rivals), 1, 5)
-    report("A norm of 128 rows of 1000", times, {"with bounds and races": 1.5})
+    report("SiLU on 128 rows of 1000", times, {"with bounds and races": 1.5})

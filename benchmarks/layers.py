@@ -119,12 +119,11 @@ LAYERS = {
     "LayerNorm": Layer(
         lambda x, w, bias: F.layer_norm(x, w.shape, w, bias),
         {"w": 1, "bias": 1},
-        f"""float sum = 0;
-        {SUM} sum += in[i];
-        const float mean = sum / n;
-        sum = 0;
-        {SUM} sum += (in[i] - mean) * (in[i] - mean);
-        const float scale = 1 / std::sqrt(sum / n + 1e-5f);
+        f"""float sum = 0, squares = 0;  // About the first element, so that little cancels.
+        #pragma omp simd reduction(+ : sum, squares)
+        {EACH} sum += in[i] - in[0], squares += (in[i] - in[0]) * (in[i] - in[0]);
+        const float shift = sum / n, mean = in[0] + shift;
+        const float scale = 1 / std::sqrt(squares / n - shift * shift + 1e-5f);
         {EACH} out[i] = (in[i] - mean) * scale * w[i] + bias[i];""",
         layer_norm,
     ),
@@ -174,7 +173,8 @@ def compare(name: str, layer: Layer, threads: int) -> float:
     }
     for call in rivals.values():
         np.testing.assert_allclose(call(), rivals["PyTorch"](), 1e-4, 1e-5)
-    times = best(functions(rivals), 40, 12)
+    times = best(functions({k: rivals[k] for k in ("PyTorch", "workbench")}), 100, 10)
+    times |= best(functions({k: rivals[k] for k in ("Numba", "torch.compile")}), 10, 10)
     report(f"{name} on 512x1024, threads: {threads}", times, {"workbench": 0.8})
     return times["workbench"] / times["PyTorch"]
 

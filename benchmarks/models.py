@@ -29,11 +29,12 @@ def recording() -> Iterator[Any]:
 
 
 def run() -> None:
+    transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     ids = torch.arange(32)[None]
     rivals = {"plain": contextlib.nullcontext, "captured": captured, "recording": recording}
     times: dict[str, list[float]] = {name: [] for name in rivals}
-    for name, setting in list(rivals.items()) * 30:
+    for name, setting in list(rivals.items()) * 40:
         with setting(), torch.no_grad():
             model(ids)  # It also reaches the limit of the recording.
             start = time.perf_counter()

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "core/sync.h"
 
@@ -20,16 +21,24 @@ namespace {
 struct Job {
   const uint32_t count;
   const std::function<void(uint32_t)>& block;
-  std::atomic<uint64_t> next{0};
+  /// By thread, how many blocks of its share have been taken.
+  std::vector<std::atomic<uint64_t>> taken = std::vector<std::atomic<uint64_t>>(ThreadCount());
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};
   std::atomic<int> helpers{0};  ///< It changes under the pool's mutex.
 
-  void Work(const std::function<void()>& between) {
+  /// A thread does its own share first, so that it finds the same data in its cache each time.
+  void Work(uint32_t thread, const std::function<void()>& between) {
+    const uint64_t shares = taken.size();
     try {
-      for (uint64_t index; !failed && (index = next++) < count;) {
-        block(static_cast<uint32_t>(index));
-        if (between) between();
+      for (uint64_t turn = 0; turn < shares; ++turn) {
+        const uint64_t share = (thread + turn) % shares;
+        const uint64_t first = (count * share + shares - 1) / shares;
+        const uint64_t end = (count * (share + 1) + shares - 1) / shares;
+        for (uint64_t index; !failed && (index = first + taken[share]++) < end;) {
+          block(static_cast<uint32_t>(index));
+          if (between) between();
+        }
       }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
@@ -51,12 +60,14 @@ class Pool {
 
   void Run(Job& job, const std::function<void()>& between) {
     std::unique_lock lock(mutex_);
-    for (; threads_ + 1 < ThreadCount(); ++threads_) std::thread([this] { Serve(); }).detach();
+    for (; threads_ + 1 < ThreadCount(); ++threads_) {
+      std::thread([this, thread = threads_ + 1] { Serve(thread); }).detach();
+    }
     jobs_.push_back(&job);
     ++posts_;
     lock.unlock();
     posted_.notify_all();
-    job.Work(between);
+    job.Work(0, between);
     lock.lock();
     jobs_.remove(&job);
     Spin(lock, [&] { return job.helpers == 0; });
@@ -73,14 +84,14 @@ class Pool {
     lock.lock();
   }
 
-  void Serve() {
+  void Serve(uint32_t thread) {
     for (std::unique_lock lock(mutex_);;) {
       if (jobs_.empty()) Spin(lock, [this, seen = posts_.load()] { return posts_ != seen; });
       posted_.wait(lock, [this] { return !jobs_.empty(); });
       Job* job = jobs_.front();
       ++job->helpers;
       lock.unlock();
-      job->Work(nullptr);
+      job->Work(thread, nullptr);
       lock.lock();
       jobs_.remove(job);
       if (--job->helpers == 0) left_.notify_all();

@@ -166,7 +166,13 @@ class Recorder:
         if hosting and values.is_recomputation():
             again = self._awaiting(key, arrays)
             return functools.partial(_await_upstream, again) if again else _nothing
-        copy = functools.cache(lambda: self._copy(program, args, kwargs, arrays))
+        made: list[Example | None] = []
+
+        def copy() -> Example | None:  # `functools.cache` would cost more than the rest of this.
+            if not made:
+                made.append(self._copy(program, args, kwargs, arrays))
+            return made[0]
+
         with self._lock:
             tally.calls += 1
             number, call = tally.calls, self._by_signature.get(key)

@@ -36,6 +36,8 @@ def signature(value: Any, arrays: list[Any]) -> Any:
         return tuple([signature(each, arrays) for each in value])
     if isinstance(value, dict):
         return tuple([(key, signature(each, arrays)) for key, each in value.items()])
+    if isinstance(value, torch_module()):
+        return kind
     if libraries.name_of(value):
         arrays.append(value)
         return value.shape, value.dtype, getattr(value, "strides", None)
@@ -68,8 +70,11 @@ def extent(array: Any) -> tuple[float, float] | None:
         is_float = array.is_floating_point() and array.element_size() > 1
         if not (is_float and _is_dense(array) and array.numel()):
             return None
-        low, high = array.detach().aminmax()
-        return low.item(), high.item()
+        if not (array.is_cpu and array.element_size() > 2):
+            low, high = array.detach().aminmax()
+            return low.item(), high.item()
+        host = _torch().to_host(array)  # NumPy's calls cost less.
+        return float(host.min()), float(host.max())
     if not (isinstance(array.dtype, np.dtype) and is_inexact(array.dtype) and array.size):
         return None
     host = np.asarray(array)

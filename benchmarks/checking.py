@@ -65,4 +65,4 @@ def run() -> None:
     sizes = {
         f"{rows}x256": functools.partial(check, example(rows)) for rows in (1000, 10_000, 2**16)
     }
-    report("The same on more rows", best(functions(sizes), 1, 2), {"10000x256": 12})
+    report("The same on more rows", best(functions(sizes), 1, 1), {"10000x256": 12})

@@ -16,7 +16,7 @@ from benchmarks.timing import best, functions, report
 from workbench.interpreter.inspection import Inspection, inspecting
 
 
-def silu_rows(x: Any, y: Any, n: Any, BLOCK: tl.constexpr) -> None:
+def silu_rows(x, y, n, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)
     row = tl.program_id(0) * n + at
     values = tl.load(x + row, at < n, 0)

@@ -38,10 +38,20 @@ class Budget:
     def __init__(self, seconds: float, tick: Callable[[], None] = lambda: None) -> None:
         """`tick` keeps a progress bar moving."""
         self._end, self.tick = time.monotonic() + seconds, tick
+        self._wholes: list[Budget] = []
 
     def share(self, fraction: float) -> "Budget":
         """Of the time that is left."""
-        return Budget(fraction * (self._end - time.monotonic()), self.tick)
+        part = Budget(fraction * (self._end - time.monotonic()), self.tick)
+        part._wholes = [self, *self._wholes]
+        return part
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        for each in (self, *self._wholes):
+            each._end += time.monotonic() - began
 
     @property
     def is_spent(self) -> bool:

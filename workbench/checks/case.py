@@ -17,6 +17,8 @@ from workbench.schema.schema import Ports, Schema, flat, labelled, nested
 
 #: A float's spacing at 1 is above the first in half precision, and below the second in double.
 HALF, DOUBLE = 1e-4, 1e-8
+#: An example with more elements is checked as it is, and varied only at smaller sizes.
+HUGE = 2**20
 CONTIGUOUS = "contiguous"
 ZERO_STRIDE = "zero-stride"
 #: In a recipe, the strides that the example's own arrays have.
@@ -130,6 +132,11 @@ class Case:
     @property
     def is_beyond(self) -> bool:
         return self.doubt >= Doubt.BEYOND
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether each run costs so much that what smaller cases can show is left to them."""
+        return sum(array.size for array in self.arrays) > HUGE
 
     @property
     def arrays(self) -> list[Array]:

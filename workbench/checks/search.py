@@ -36,7 +36,10 @@ def search(lab: Lab, name: str, trials: list[Trial], budget: Budget, is_whole: b
     check, subject = CHECKS[name], lab.subject
     if obstacle := check.obstacle(subject):
         return Verdict("skipped", _sentence(obstacle))
-    if not _compares_soundly(lab, name, trials[0]):
+    modest = (each for each in trials if each.admission.runs and each.kept)
+    if not _compares_soundly(
+        lab, name, next(modest, trials[0]) if trials[0].kind().is_huge else trials[0]
+    ):
         return _UNREPEATABLE
     passed, remarks, doubt, cut, partial = 0, dict[str, None](), None, 0, False
     for trial in trials:
@@ -49,7 +52,8 @@ def search(lab: Lab, name: str, trials: list[Trial], budget: Budget, is_whole: b
         if budget.is_spent and not trial.kind().given:
             cut += 1
             continue
-        verdict = _judged(lab, name, trial)
+        with budget.paused() if trial.kind().given else contextlib.nullcontext():
+            verdict = _judged(lab, name, trial)
         if verdict.status in ("failed", "inconclusive") and not _compares_soundly(lab, name, trial):
             return _UNREPEATABLE
         if verdict.status == "failed":

@@ -19,8 +19,6 @@ LADDER: tuple[int, ...] = (1, 0, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 33
 LADDER += (127, 128, 129, 255, 256, 257, 511, 513, 1000, 1024, 1025, 2049, 4096, 4099)
 _SHORT_LADDER = (3, 4, 7, 8, 16, 17, 32, 64, 65, 128, 256, 257, 513, 1024, 4096)
 _MOST_ELEMENTS = 30_000
-# An example with more is checked as it is, and varied only at smaller sizes.
-_HUGE = 2**20
 _MIXTURES = 30
 
 
@@ -30,7 +28,7 @@ class Variations:
         self.add, self.probe = explorer.add, explorer.probe
         self.small, self.medium = explorer.small, explorer.medium
         ties, elements = self.family.ties, self.family.elements(self.family.sizes)
-        self._most = max(_MOST_ELEMENTS, min(_HUGE, elements))
+        self._most = max(_MOST_ELEMENTS, min(cases.HUGE, elements))
         #: For each tie, the sizes at which the op ran, and the least at which that was costly.
         self._ran = [[tie.size(self.small.sizes)] for tie in ties]
         self._costly = [float("inf")] * len(ties)
@@ -72,7 +70,7 @@ class Variations:
 
     def _like_the_example(self) -> Steps:
         family = self.family
-        for layout in LAYOUTS if family.elements(family.sizes) <= _HUGE else ():
+        for layout in LAYOUTS if family.elements(family.sizes) <= cases.HUGE else ():
             yield self.add(family.original, layout=layout)
 
     def _first_sizes(self, index: int) -> Steps:

@@ -58,13 +58,16 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
     first = _everything(subject, case, 0)
     with contextlib.suppress(Exception):
         subject.run(disturbed(case))
-    again, filled = (_everything(subject, case, fill) for fill in (0, _FILL))
+    filled = _everything(subject, case, _FILL)
+    if not _difference(first, filled, ""):
+        return _stale_cache(subject, case) or PASSED
+    again = _everything(subject, case, 0)
     if failure := _difference(first, again, "between equal calls"):
         advice = "Seed what is random, and keep state in a class"
         return failure._replace(message=f"{failure.message}. {advice}")
-    if failure := _difference(first, filled, "when new memory holds other bytes"):
-        return failure._replace(message=f"{failure.message}: it is uninitialised")
-    return _stale_cache(subject, case) or PASSED
+    failure = _difference(first, filled, "when new memory holds other bytes")
+    assert failure
+    return failure._replace(message=f"{failure.message}: it is uninitialised")
 
 
 def _stale_cache(subject: Subject, case: Case) -> Verdict | None:

@@ -114,7 +114,8 @@ def _judged(subject: Subject, case: Case) -> Verdict:
             return Verdict("skipped", "complex gradients follow no single convention")
         if not any(map(is_real, flat(run.outputs))):
             return SKIPPED
-        run.backward(case.laid_out(), random_upstream(run.outputs, case.seed))
+        if case.layouts or cases.epsilon(case.arrays) > cases.DOUBLE:  # Or the pass below is this.
+            run.backward(case.laid_out(), random_upstream(run.outputs, case.seed))
         del run  # It may be large.
         both = _Pass.of(subject, case)
         return _against_differences(both) if not case.layouts else _in_this_layout(both)
@@ -155,7 +156,8 @@ def _against_differences(both: _Pass) -> Verdict:
             verdicts.append(verdict)
     # These seldom depend on sizes, so a quarter of the other sizes is enough.
     is_sampled = case.values == "example" or sum(a.size for a in case.arrays) % 4 == 0
-    for more in (_with_other_upstream_layouts, _after_another_call, _one_at_a_time):
+    others = () if case.is_huge else (_with_other_upstream_layouts, _after_another_call)
+    for more in (*others, _one_at_a_time):
         if verdicts and (is_sampled or case.varied) and (failure := more(both)):
             return failure
     remark = next((verdict.message for verdict in verdicts if verdict.message), "")

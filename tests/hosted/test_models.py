@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -196,6 +197,34 @@ def test_a_kernel_that_asks_for_what_the_module_lacks_is_told_what_there_is(mode
         model(IDS)
     with pytest.raises(wb.CallError, match="Give it the module first"):
         norm(torch.ones(16))
+
+
+def test_looking_for_instances_finds_subclasses_and_leaves_unfinished_tuples_alone(bench):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return x
+
+    class Scaled(Layer):
+        def __getattribute__(self, name):
+            if name == "_buffers" and paused.is_set():  # The workbench is looking at it.
+                resume.set()
+                building.exception()
+            return super().__getattribute__(name)
+
+    def items():
+        yield []
+        paused.set()
+        resume.wait(60)
+
+    paused, resume = threading.Event(), threading.Event()
+    layer, op = Scaled(), wb.capture(Layer)
+    layer.scale = 2
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(tuple, items())
+        paused.wait()
+        op.kernel("scaled")(lambda x, scale: x * scale)
+        assert resume.is_set() and building.result() == ([],)
+    assert layer(torch.ones(1)) == 2
 
 
 def test_saved_ops_and_calls_are_checked_without_the_model(model, tmp_path):

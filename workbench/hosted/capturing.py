@@ -50,8 +50,7 @@ class Capture:
         if not (self.is_method and callable(function)):
             return
         target = self.op._catalog.definition(self.op._lineage).hosting.target
-        instances = (each for each in gc.get_objects() if issubclass(type(each), self.owner))
-        known = {name: None for each in instances for name in target.host.extras(each)}
+        known = {name: None for each in _instances(self.owner) for name in target.host.extras(each)}
         asked = inspect.signature(function).parameters
         spare = sum(name not in asked for name in target.signature.parameters)
         for name, p in asked.items() if known else ():
@@ -62,6 +61,14 @@ class Capture:
                 raise lacks(
                     target.name, f"kernel {kernel}", name, [*target.signature.parameters, *known]
                 )
+
+
+def _instances(owner: type) -> list[Any]:
+    """Not by `gc.get_objects`: a reference to a tuple that another thread is building breaks it."""
+    classes = [owner]
+    for each in classes:
+        classes += type.__subclasses__(each)
+    return [each for each in gc.get_referrers(*classes) if issubclass(type(each), owner)]
 
 
 def capture(owner: Any, name: str | None = None) -> Op:

@@ -72,10 +72,8 @@ class InputProbe:
 
     def slope(self, direction: Array, step: float) -> Slope | None:
         """None if the op is not defined on both sides."""
-        x = widen(self.point)
-        ends = [
-            np.asarray(x + sign * step * direction).astype(self.point.dtype) for sign in (1, -1)
-        ]
+        x, offset = widen(self.point), step * direction
+        ends = [np.asarray(end, self.point.dtype) for end in (x + offset, x - offset)]
         above, below = self._at(ends[0]), self._at(ends[1])
         if above is None or below is None:
             return None
@@ -86,8 +84,9 @@ class InputProbe:
             if weight is None or not is_real(middle):
                 continue
             u, f = widen(weight), widen(middle)
-            fixed = ~np.isfinite(f) & ((high == low) | (f != f))
-            high, low, f = (np.where(fixed, 0, each) for each in (high, low, f))
+            if not np.isfinite(f).all():
+                fixed = ~np.isfinite(f) & ((high == low) | (f != f))
+                high, low, f = (np.where(fixed, 0, each) for each in (high, low, f))
             value += float(np.sum(u * (high - low))) / (2 * step)
             bend = float(np.sum(np.abs(u * (high - 2 * f + low))))
             noise = 2 * self._true_spacing(high, low) * float(np.linalg.norm(u * f * (high != low)))

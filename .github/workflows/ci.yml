@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     strategy:
       matrix:
         python: ["3.11", "3.12", "3.13"]
@@ -25,3 +25,5 @@ jobs:
       - run: .ci/run
       - run: make test-oldest
         if: matrix.python == '3.11'
+      - run: make test-colab
+        if: matrix.python == '3.13'

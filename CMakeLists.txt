@@ -41,7 +41,7 @@ if(SKBUILD)
   target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_compile_options(_native PRIVATE -fno-plt)
   target_link_libraries(_native PRIVATE core)
-  set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 9)  # A half for each of two cores.
+  set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 10)  # Half for each of two cores.
 
   # It finds Python at run time, and so is given Python's headers but not its library.
   add_library(workbench_host SHARED native/hosts/host.cc native/hosts/interpreter.cc

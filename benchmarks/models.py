@@ -1,11 +1,11 @@
 """What capturing and recording cost a real model."""
 
 import contextlib
-import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
@@ -34,12 +34,14 @@ def run() -> None:
     ids = torch.arange(32)[None]
     rivals = {"plain": contextlib.nullcontext, "captured": captured, "recording": recording}
     times: dict[str, list[float]] = {name: [] for name in rivals}
-    for name, setting in list(rivals.items()) * 40:
+    for name, setting in list(rivals.items()) * 100:
         with setting(), torch.no_grad():
             model(ids)  # It also reaches the limit of the recording.
             start = time.perf_counter()
             model(ids)
             times[name].append(time.perf_counter() - start)
-    medians = {name: statistics.median(each) for name, each in times.items()}
+    # The machine's speed drifts by more than these targets, so each is taken against its own round.
+    plain = np.array(times["plain"])
+    medians = {name: np.median(each / plain) * np.median(plain) for name, each in times.items()}
     targets = {"captured": 1.02, "recording": 1.05}
     report("SmolLM2-135M on 32 tokens, with its 61 norms captured", medians, targets)

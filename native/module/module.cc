@@ -7,6 +7,7 @@ PYBIND11_MODULE(_native, m) {
   BindRegistry(m);
   BindHolder(m);
   BindBuffer(m);
+  BindExtent(m);
   BindPlan(m);
   BindSite(m);
   BindCallable(m);

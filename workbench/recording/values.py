@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench import libraries
+from workbench import _native, libraries
 from workbench.checks.case import magnitude
 from workbench.checks.properties.rounding import differences
 from workbench.code.digests import is_tensor, torch_module
 from workbench.hosted import trees
-from workbench.schema.dtypes import is_inexact
+from workbench.schema.dtypes import Array, is_inexact
 
 _PLAIN = (type(None), bool, int, float, str)
+#: Past this many elements, NumPy's wider vectors make up for its slow start.
+_SMALL = 2**16
 
 
 def arrays_in(value: Any) -> list[Any]:
@@ -32,7 +34,7 @@ def signature(value: Any, arrays: list[Any]) -> Any:
         return (
             (value.shape, value.dtype, value.stride(), value.device) if _is_dense(value) else kind
         )
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return tuple([signature(each, arrays) for each in value])
     if isinstance(value, dict):
         return tuple([(key, signature(each, arrays)) for key, each in value.items()])
@@ -67,18 +69,23 @@ def is_recomputation() -> bool:
 def extent(array: Any) -> tuple[float, float] | None:
     """The least and the greatest of real floats, or NaN if there is one among them."""
     if is_tensor(array):
-        is_float = array.is_floating_point() and array.element_size() > 1
-        if not (is_float and _is_dense(array) and array.numel()):
+        dtype = array.dtype
+        if not (
+            dtype.is_floating_point and dtype.itemsize > 1 and _is_dense(array) and array.numel()
+        ):
             return None
-        if not (array.is_cpu and array.element_size() > 2):
+        if not (array.is_cpu and dtype.itemsize > 2):
             low, high = array.detach().aminmax()
             return low.item(), high.item()
-        host = _torch().to_host(array)  # NumPy's calls cost less.
-        return float(host.min()), float(host.max())
+        return _host_extent(_torch().to_host(array))
     if not (isinstance(array.dtype, np.dtype) and is_inexact(array.dtype) and array.size):
         return None
-    host = np.asarray(array)
-    return None if host.dtype.kind == "c" else (float(host.min()), float(host.max()))
+    return None if array.dtype.kind == "c" else _host_extent(np.asarray(array))
+
+
+def _host_extent(array: Array) -> tuple[float, float]:
+    quick = _native.float_extent(array) if array.size <= _SMALL else None
+    return quick or (float(array.min()), float(array.max()))
 
 
 def is_finite(ends: tuple[float, float] | None) -> bool:

@@ -10,6 +10,7 @@ import pytest
 
 # Each core has a worker already, and idle threads of these libraries spin.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # Or it builds a trial for each instruction set.
 
 # A process started in the background inherits an ignored SIGINT.
 PRELUDE = """import signal
@@ -166,7 +167,9 @@ def from_wheel(tmp_path_factory, pytestconfig):
         (folder / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(root / name, folder / "clone" / name)
     python = folder / "venv/bin/python"
-    for command in (["build", "--outdir", ".", "clone"], ["venv", "--without-pip", "venv"]):
+    # Every other test runs the optimized build, and it is the packaging that matters here.
+    build = ["build", "--outdir", ".", "-Ccmake.build-type=None", "clone"]
+    for command in (build, ["venv", "--without-pip", "venv"]):
         subprocess.run([sys.executable, "-m", *command], check=True, cwd=folder)
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
     subprocess.run([*pip, *folder.glob("*.whl")], check=True, cwd=folder)

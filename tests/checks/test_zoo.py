@@ -21,6 +21,10 @@ def test_a_correct_op_passes(name, seed):
     wb.check(RIGHT[name], seed=seed).raise_if_failed()
 
 
+def test_a_norm_over_one_value_may_cancel_in_half_precision(check_only):
+    assert check_only(RIGHT["rms_norm"], "precision", seed=4).status == "passed"
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("name", WRONG)
 def test_a_faulty_op_is_caught(check_only, name, seed):

@@ -98,6 +98,8 @@ class Yardstick:
     output_scale: float = 1.0
     #: The spacing of its coarsest float input at 1.
     epsilon: float = 0.0
+    #: How many of its dimensions are short.
+    short: float = math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +207,11 @@ def epsilon(arrays: Iterable[Array]) -> float:
 
 def is_finite(arrays: Iterable[Array]) -> bool:
     return all(np.isfinite(a).all() for a in arrays if is_inexact(a.dtype))
+
+
+def count_short(arrays: Iterable[Array]) -> int:
+    """The dimensions of size 1 or 2."""
+    return sum(size <= 2 for array in arrays for size in array.shape)
 
 
 def magnitude(arrays: Iterable[Array]) -> float:

@@ -29,7 +29,10 @@ def survey(lab: Lab, example: Case, budget: Budget, *, varies: bool = True) -> S
     schema, arrays = lab.subject.schema, example.arrays
     example, found = admit(lab, replace(example, given=True))
     stick = Yardstick(
-        cases.magnitude(arrays) or 1.0, found.output_scale or 1.0, cases.epsilon(arrays)
+        cases.magnitude(arrays) or 1.0,
+        found.output_scale or 1.0,
+        cases.epsilon(arrays),
+        cases.count_short(arrays),
     )
     example = replace(example, yardstick=stick)
     if not found.runs:

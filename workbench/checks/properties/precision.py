@@ -4,7 +4,7 @@ import contextlib
 import re
 from dataclasses import replace
 
-from workbench.checks.case import DOUBLE, HALF, ZERO_STRIDE, Case, epsilon, magnitude
+from workbench.checks.case import DOUBLE, HALF, ZERO_STRIDE, Case, count_short, epsilon, magnitude
 from workbench.checks.properties.rounding import Comparison, Results, out_of_range
 from workbench.checks.properties.verdict import PASSED, SKIPPED, Check, Verdict, try_backward
 from workbench.checks.subject import Subject
@@ -85,6 +85,8 @@ def _drift(subject: Subject, case: Case, spacing: float) -> Verdict:
         if label.startswith("the gradient"):
             if case.values == "equal" and not half:
                 continue  # Equal terms round the same way, so their errors add up.
+            if half and count_short(case.arrays) > case.yardstick.short:
+                continue  # A norm's gradient over so few values is what is left when terms cancel.
             # Its terms are about as large as those of the largest gradient, or the upstream one.
             scale = max(
                 least, magnitude(v for k, v in truth.items() if k.startswith("the gradient"))

@@ -28,7 +28,8 @@ class Twist(NamedTuple):
         match self.kind, self.value:
             case "stack", (axis, count):
                 more = [draw(array.shape) for _ in range(count - 1)]
-                return np.stack([array, *(array if a is None else a for a in more)], axis)
+                alike = (array if a is None else a.astype(array.dtype) for a in more)
+                return np.stack([array, *alike], axis)
             case "drop", (axis, count):
                 for _ in range(min(count, array.ndim) if array.size else 0):
                     array = np.asarray(array.take(0, axis))

@@ -15,7 +15,8 @@ from workbench.cards.model import Card, Code, Shown, Table
 FRESH = -1
 
 # Never unloaded: a launch may be running, and `dlclose` is free to do nothing anyway.
-_LIBRARIES: dict[str, ctypes.CDLL] = {}
+# Only handles are kept, since each CDLL has a class of its own.
+_HANDLES: dict[str, int] = {}
 
 
 class SlotKind(enum.IntEnum):
@@ -93,8 +94,8 @@ def load_binary(binary: bytes) -> ctypes.CDLL:
 
     # dlopen remembers paths, so no two binaries may ever have the same one.
     name = hashlib.sha256(binary).hexdigest()[:32] + "-"
-    if name in _LIBRARIES:
-        return _LIBRARIES[name]
+    if name in _HANDLES:
+        return ctypes.CDLL(name, handle=_HANDLES[name])
 
     def load_from(folder: str | None) -> ctypes.CDLL:
         with tempfile.NamedTemporaryFile(prefix=name, suffix=".so", dir=folder) as file:
@@ -102,7 +103,7 @@ def load_binary(binary: bytes) -> ctypes.CDLL:
             file.flush()
             # With -ffast-math, loading it would have this thread flush tiny numbers to zero.
             library = _native.keeping_float_modes(lambda: ctypes.CDLL(file.name))
-            return _LIBRARIES.setdefault(name, library)
+            return ctypes.CDLL(name, handle=_HANDLES.setdefault(name, library._handle))
 
     try:
         return load_from(None)

@@ -1,5 +1,6 @@
 """C++ rebuilds cost only their libraries, which stay mapped."""
 
+import gc
 import os
 
 import numpy as np
@@ -24,10 +25,13 @@ def soak():
         shift.infer(lambda x: x)
         for index in range(WARM_UP + REBUILDS):
             if index == WARM_UP:
-                before = memory(), libraries()
+                mapped = libraries()  # First, since psutil takes memory of its own.
+                resident = memory()
+            if index % 10 == 0:
+                gc.collect()  # Or dead revisions pile up, and leave free space that stays resident.
             shift.cpp(KERNEL.format(index))
             assert shift(np.zeros(1, np.float32)) == index
-        return memory() - before[0], libraries() - before[1]
+        return memory() - resident, libraries() - mapped
 
 
 total, mapped = soak()

@@ -274,7 +274,7 @@ def test_the_cache_is_used_mended_and_bounded(tmp_path, monkeypatch):
     os.truncate(entry, 1000)
     with ThreadPoolExecutor(3) as pool:
         assert set(map(len, pool.map(wb.build_kernel, [source] * 3))) == {len(binary)}
-    monkeypatch.setattr(cache, "MAX_BYTES", 2.5 * len(binary))
+    monkeypatch.setattr(cache, "MAX_BYTES", 2.5 * entry.stat().st_size)
     for status in "123":
         wb.build_kernel(source.replace("0;", f"{status};"))
     assert len(list(entry.parent.iterdir())) == 2 and not entry.exists()

@@ -39,6 +39,7 @@ _FLAGS = [
     "-fvisibility-inlines-hidden",
 ]
 _NO_SINCOS = "-fdisable-tree-sincos"
+_GOLD = "-fuse-ld=gold"
 _MOST_LINES = 25
 _SANITIZERS = {
     "address": "asan",
@@ -120,6 +121,9 @@ def _command(compiler: str, flags: str, search: str) -> tuple[str, ...]:
     command += ["-fno-gnu-unique"] if b"Free Software Foundation" in version else []
     if sys.platform == "linux":  # A large local array must not step over the end of the stack.
         command += ["-Wl,-z,defs,-Bsymbolic", "-fstack-clash-protection"]
+        # GNU's usual linker spends a quarter of a build on reading the C++ library.
+        has_gold = _run(program, *arguments, _GOLD, "-Wl,--version").returncode == 0
+        command += [_GOLD] if has_gold else []
     for flag in (*arguments, *extra):
         _refuse_missing_sanitizer(flag)
     return (*command, *extra, "-fvisibility=default")  # Entries are looked up by name.

@@ -117,6 +117,5 @@ def run() -> None:
     loads = {f"{files:,} files": min(load_time(files) for _ in range(3)) for files in (200, 2000)}
     report("A first load, five ops to a file", loads)
     report("An empty cell, with 1,000 ops defined in a cell", with_ops_in_a_cell())
-    report(
-        "Showing the registry", {f"{n:,} ops in one file": registry_time(n) for n in (100, 1000)}
-    )
+    shown = {f"{n:,} ops in one file": min(map(registry_time, [n] * 3)) for n in (100, 1000)}
+    report("Showing the registry", shown)

@@ -1,11 +1,10 @@
-// The range of an array's values. A recording asks twice a call, between a model's large products,
-// and NumPy's two reductions take several times as long from a cold cache.
+// The range of a tensor's values. A recording asks twice a call, between a model's large products,
+// and PyTorch's own reductions take several times as long from a cold cache.
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
-#include "bridge/arrays.h"
 #include "module/bindings.h"
 
 namespace wb::module {
@@ -14,13 +13,10 @@ namespace {
 using Lanes = float __attribute__((vector_size(16)));
 constexpr size_t kLanes = 4, kVectors = 4, kStep = kLanes * kVectors;
 
-/// Both are NaN if any value is. None unless it is a contiguous float32 array of kStep or more.
-std::optional<std::pair<float, float>> FloatExtent(py::handle array) {
-  Tensor tensor;
-  if (!bridge::ToTensor(array, tensor) || !tensor.contiguous) return {};
-  const size_t count = tensor.bytes() / sizeof(float);
-  if (tensor.dtype->name != "float32" || count < kStep) return {};
-  const auto* values = static_cast<const float*>(tensor.data);
+/// Of contiguous floats. Both are NaN if any value is. None if there are fewer than kStep.
+std::optional<std::pair<float, float>> FloatExtent(uintptr_t address, size_t count) {
+  if (!address || count < kStep) return {};
+  const auto* values = reinterpret_cast<const float*>(address);
   Lanes lows[kVectors], highs[kVectors];
   std::memcpy(lows, values, sizeof lows);
   std::memcpy(highs, values, sizeof highs);

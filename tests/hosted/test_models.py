@@ -1,6 +1,7 @@
 """Capturing and recording the layers of a model from `transformers`."""
 
 import gc
+import itertools
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ import triton.language as tl
 from transformers.models.llama import modeling_llama as llama
 
 import workbench as wb
+from workbench.recording import values
 
 IDS = torch.arange(1, 7)[None]
 CPP = """
@@ -186,6 +188,24 @@ def test_recording_is_safe_to_leave_on(model):
     gc.collect()
     assert probe() is None and calls[0].count == 25 and not any(each._trouble for each in calls)
     assert not any(each.args[0].requires_grad for each in calls)
+
+
+@pytest.mark.parametrize("special", ["0", "1e-42", "-1e-42", "inf", "-inf", "nan", "-nan"])
+def test_the_range_of_a_tensor_is_pytorchs(special):
+    torch.manual_seed(0)
+    for size, centre in itertools.product((1, 15, 16, 17, 33, 1000), (-9, 0, 9)):
+        x = torch.randn(size) + centre
+        x[torch.randint(size, ())] = float(special)
+        for each in (x, x[::2], x[size // 3 :], x.double()):
+            expected = each.min().item(), each.max().item()
+            assert values.extent(each) == pytest.approx(expected, 0, 0, nan_ok=True)
+
+
+def test_recorded_tensors_can_still_be_resized(bench):
+    op = wb.from_torch(lambda x: 2 * x, name="double")
+    with wb.record(op):
+        pairs = [(x := torch.ones(32), op(x)) for _ in range(2)]
+    assert [each.resize_(99).shape for pair in pairs for each in pair] == [(99,)] * 4
 
 
 def test_a_kernel_that_asks_for_what_the_module_lacks_is_told_what_there_is(model):

@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 
 import workbench as wb
-from workbench.recording import recorder, values
+from workbench.recording import recorder
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -185,14 +185,3 @@ def test_a_bad_file_changes_nothing_and_a_failed_save_keeps_the_old_one(
     with pytest.raises(OSError):
         root.save_examples(path)
     assert path.read_bytes() == whole and sorted(os.listdir(tmp_path)) == ["bad", path.name]
-
-
-@pytest.mark.parametrize("special", [0.0, -0.0, 1e-42, -1e-42, np.inf, -np.inf, np.nan, -np.nan])
-def test_the_range_of_values_is_numpy_s(special):
-    rng = np.random.default_rng(0)
-    for size in (1, 15, 16, 17, 33, 1000):
-        for centre in (-9, 0, 9):
-            x = rng.normal(centre, size=size).astype(np.float32)
-            x[rng.integers(size)] = special
-            for each in (x, x[::-2], x.astype(np.float64), x.astype(">f4"), x[:1].reshape(())):
-                np.testing.assert_array_equal(values.extent(each), (each.min(), each.max()))

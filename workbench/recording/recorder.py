@@ -156,8 +156,8 @@ class Recorder:
 
     def _begin(self, program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Finish:
         arrays: list[Any] = []
-        key, tally = values.signature((args, kwargs), arrays), self._tally
-        hosting = program.definition.hosting
+        key = values.signature(args, arrays), values.signature(kwargs, arrays) if kwargs else ()
+        tally, hosting = self._tally, program.definition.hosting
         if looking.active():
             return _nothing
         if any(map(values.has_no_values, arrays)):

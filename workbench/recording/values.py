@@ -11,10 +11,10 @@ from workbench.checks.case import magnitude
 from workbench.checks.properties.rounding import differences
 from workbench.code.digests import is_tensor, torch_module
 from workbench.hosted import trees
-from workbench.schema.dtypes import Array, is_inexact
+from workbench.schema.dtypes import is_inexact
 
 _PLAIN = (type(None), bool, int, float, str)
-#: Past this many elements, NumPy's wider vectors make up for its slow start.
+#: Past this many elements, PyTorch's threads and wider vectors make up for its slow start.
 _SMALL = 2**16
 
 
@@ -27,6 +27,8 @@ def arrays_in(value: Any) -> list[Any]:
 def signature(value: Any, arrays: list[Any]) -> Any:
     """Something to look it up by. Its arrays are added to the list."""
     kind = type(value)
+    if kind is tuple:
+        return tuple([signature(each, arrays) for each in value])
     if kind in _PLAIN:
         return value if value == value else "nan"
     if is_tensor(value):
@@ -34,12 +36,12 @@ def signature(value: Any, arrays: list[Any]) -> Any:
         return (
             (value.shape, value.dtype, value.stride(), value.device) if _is_dense(value) else kind
         )
-    if isinstance(value, (tuple, list)):
-        return tuple([signature(each, arrays) for each in value])
-    if isinstance(value, dict):
-        return tuple([(key, signature(each, arrays)) for key, each in value.items()])
     if isinstance(value, torch_module()):
         return kind
+    if isinstance(value, (tuple, list)):
+        return signature(tuple(value), arrays)
+    if isinstance(value, dict):
+        return tuple([(key, signature(each, arrays)) for key, each in value.items()])
     if libraries.name_of(value):
         arrays.append(value)
         return value.shape, value.dtype, getattr(value, "strides", None)
@@ -69,23 +71,24 @@ def is_recomputation() -> bool:
 def extent(array: Any) -> tuple[float, float] | None:
     """The least and the greatest of real floats, or NaN if there is one among them."""
     if is_tensor(array):
-        dtype = array.dtype
-        if not (
-            dtype.is_floating_point and dtype.itemsize > 1 and _is_dense(array) and array.numel()
-        ):
-            return None
-        if not (array.is_cpu and dtype.itemsize > 2):
-            low, high = array.detach().aminmax()
-            return low.item(), high.item()
-        return _host_extent(_torch().to_host(array))
+        return _tensor_extent(array)
     if not (isinstance(array.dtype, np.dtype) and is_inexact(array.dtype) and array.size):
         return None
-    return None if array.dtype.kind == "c" else _host_extent(np.asarray(array))
+    host = np.asarray(array)
+    return None if host.dtype.kind == "c" else (float(host.min()), float(host.max()))
 
 
-def _host_extent(array: Array) -> tuple[float, float]:
-    quick = _native.float_extent(array) if array.size <= _SMALL else None
-    return quick or (float(array.min()), float(array.max()))
+def _tensor_extent(tensor: Any) -> tuple[float, float] | None:
+    """Not through NumPy, since a tensor that it has viewed can never be resized."""
+    torch, dtype, count = sys.modules["torch"], tensor.dtype, tensor.numel()
+    if not (count and dtype.is_floating_point and dtype.itemsize > 1 and _is_dense(tensor)):
+        return None
+    is_usual = type(tensor) is torch.Tensor and dtype is torch.float32 and tensor.is_cpu
+    is_quick = is_usual and count <= _SMALL and tensor.is_contiguous()
+    if is_quick and (ends := _native.float_extent(tensor.data_ptr(), count)):
+        return ends
+    low, high = tensor.detach().aminmax()
+    return low.item(), high.item()
 
 
 def is_finite(ends: tuple[float, float] | None) -> bool:

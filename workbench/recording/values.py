@@ -27,8 +27,6 @@ def arrays_in(value: Any) -> list[Any]:
 def signature(value: Any, arrays: list[Any]) -> Any:
     """Something to look it up by. Its arrays are added to the list."""
     kind = type(value)
-    if kind is tuple:
-        return tuple([signature(each, arrays) for each in value])
     if kind in _PLAIN:
         return value if value == value else "nan"
     if is_tensor(value):
@@ -39,7 +37,7 @@ def signature(value: Any, arrays: list[Any]) -> Any:
     if isinstance(value, torch_module()):
         return kind
     if isinstance(value, (tuple, list)):
-        return signature(tuple(value), arrays)
+        return tuple([signature(each, arrays) for each in value])
     if isinstance(value, dict):
         return tuple([(key, signature(each, arrays)) for key, each in value.items()])
     if libraries.name_of(value):

@@ -17,9 +17,11 @@ def define_total(bench, gain=1, restore=pickle.loads):
     class Total:
         def __init__(self, start=0):
             self.total = start
+            self.adding = threading.Lock()  # Calls on one holder may run at the same time.
 
         def execute(self, x):
-            self.total += int(x)
+            with self.adding:
+                self.total += int(x)
             return np.array(self.total * gain)
 
         def serialize(self):

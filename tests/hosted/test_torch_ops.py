@@ -373,3 +373,42 @@ def test_a_kernel_of_another_shape_is_compared_with_the_first(bench, check_only)
         and "'out'," in message
         and "rule" not in message
     )
+
+
+def _inference_only(x):
+    assert not x.requires_grad, "for inference"
+    return 2 * x
+
+
+def _with_backward(rule):
+    forward = staticmethod(lambda ctx, x: 2 * x)
+    return type("Twice", (Function,), {"forward": forward, "backward": staticmethod(rule)})
+
+
+def _unwritten(ctx, grad):
+    raise NotImplementedError("for inference")
+
+
+def _broken(ctx, grad):
+    assert grad.ndim == 7, "a slip"
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "words"),
+    [
+        (_inference_only, "skipped", "declines gradients (AssertionError: for inference)"),
+        (_with_backward(_unwritten), "skipped", "declines gradients (NotImplementedError: for"),
+        (_with_backward(_broken), "failed", "backward raised AssertionError: a slip"),
+    ],
+)
+def test_an_op_may_decline_gradients(bench, check_only, target, status, words):
+    result = check_only(wb.from_torch(target), "gradient", (torch.randn(3, 4),))
+    assert result.status == status and words in result.message
+
+
+@pytest.mark.parametrize("method", ["mul", "mul_"])
+def test_overwriting_the_upstream_gradient_is_a_remark(bench, check_only, method):
+    op = wb.from_torch(_with_backward(lambda ctx, grad: getattr(grad, method)(2)))
+    result = check_only(op, "mutation", (torch.randn(3, 4),))
+    assert result.status == "passed"
+    assert ("overwrites its upstream gradient" in result.message) == (method == "mul_")

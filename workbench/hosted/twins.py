@@ -63,6 +63,8 @@ class Twin(Opaque):
     #: "check" holds it to its declarations, "look" lets it write, and "call" is the user's own.
     purpose: str
     is_random: bool = False
+    #: Whether a backward pass has been seen to write to the gradient that it was given.
+    overwrites_upstream: bool = False
     autocast: bool = False
     #: Whether its code asks for uninitialised memory, which a check then fills.
     fills: bool = False
@@ -184,6 +186,13 @@ class Twin(Opaque):
         with self.running([*arrays, *(g for g in upstream if g is not None)]) as lend:
             given = [each if each is None else lend(each) for each in (*arrays, *upstream)]
             found = self._function((key, "gradients", *free), values, transposed)(given)
+        if self.purpose == "check" and not (host.compiles or self.overwrites_upstream):
+            lent = (
+                pair for pair in zip(upstream, given[count:], strict=True) if pair[0] is not None
+            )
+            self.overwrites_upstream = any(
+                g.size < 5000 and g.tobytes() != host.to_host(after).tobytes() for g, after in lent
+            )
         if all(g is None for g in found) and all(
             x.size and is_inexact(x.dtype) for x in arrays[:1]
         ):

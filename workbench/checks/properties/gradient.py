@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -126,6 +127,9 @@ def _judged(subject: Subject, case: Case) -> Verdict:
             return Verdict("skipped", "backward writes to an array that it is given")
         if isinstance(error, ContractError):
             return Verdict("failed", error._problem)
+        if _is_forward_only(subject, error):
+            reason = spell_error(error).partition("\n")[0]
+            return Verdict("skipped", f"the op declines gradients ({reason})", partial=True)
         raised = f"backward raised {spell_error(error)}"
         # Few Triton kernels are written for float64.
         is_wider = (
@@ -135,6 +139,15 @@ def _judged(subject: Subject, case: Case) -> Verdict:
         if (subject.might_decline(error) or is_wider) and not case.given:
             return Verdict("skipped", f"on some cases that the kernel takes, {raised}")
         return Verdict("failed" if not case.doubt else "skipped", raised)
+
+
+def _is_forward_only(subject: Subject, error: Exception) -> bool:
+    """Whether it refuses inputs that need a gradient, or says that it has no backward."""
+    if not (subject.twin and subject.declines(error)):
+        return False
+    frames = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+    in_forward = subject.twin.target.host.vjp.__code__ in frames
+    return in_forward or isinstance(error, NotImplementedError)
 
 
 def _against_differences(both: _Pass) -> Verdict:

@@ -10,6 +10,9 @@ from workbench.checks.subject import Run, Subject
 from workbench.schema.arrays import copied
 from workbench.schema.schema import flat
 
+#: Among the names of what was written to. No input can have it.
+_UPSTREAM = "<upstream>"
+
 
 def _verdict(subject: Subject, case: Case) -> Verdict:
     written = []
@@ -38,6 +41,7 @@ def _verdict(subject: Subject, case: Case) -> Verdict:
             )
     if "backward" in subject.program.capabilities and _backward_writes(case, run):
         return Verdict("failed", "backward wrote to an array that it was given. Work on a copy")
+    written += [_UPSTREAM] if subject.twin and subject.twin.overwrites_upstream else []
     return Verdict("passed", " ".join(written))
 
 
@@ -55,7 +59,13 @@ def _backward_writes(case: Case, run: Run) -> bool:
 def _remarks(subject: Subject, seen: Sequence[str]) -> list[str]:
     written = {name for names in seen for name in names.split()}
     unseen = (name for name in subject.schema.mutates if name not in written)
-    return [f"{name!r} is declared in mutates, but no write to it was seen" for name in unseen]
+    remarks = [f"{name!r} is declared in mutates, but no write to it was seen" for name in unseen]
+    if _UPSTREAM in written:
+        remarks.append(
+            "backward overwrites its upstream gradient. Where autograd shares that tensor, as in "
+            "f(x) + x, other gradients can come out wrong"
+        )
+    return remarks
 
 
 CHECK = Check(_verdict, "there is no undeclared write", remarks=_remarks)

@@ -32,7 +32,8 @@ def softmax(x, fault=""):
     assert x.is_cuda and x.ndim == 2
     x = x if fault == "strided" else x.contiguous()
     y, (rows, n) = torch.empty(x.shape, dtype=x.dtype, device="cuda"), x.shape
-    block = 256 if fault == "one block" else triton.next_power_of_2(n)
+    most = {"one block": 256, "capped block": 2**16}.get(fault, 2**20)
+    block = min(most, triton.next_power_of_2(n))
     with torch.cuda.device(x.device):
         _softmax[(min(rows, 64) if fault == "short grid" else rows,)](
             x, y, x.stride(0), n, block, fault
@@ -63,6 +64,22 @@ def total(x, fault=""):
     kernel = _forgetful if fault == "no reset" else _total
     kernel[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x.contiguous(), out, n, fault)
     return out.to(x.dtype)
+
+
+@triton.jit
+def _add(x, y, out, stride, n, size, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    other = tl.load(y + at // n * stride + at % n, at < size)
+    tl.store(out + at, tl.load(x + at, at < size) + other, at < size)
+
+
+def add(x, y, fault=""):
+    assert x.ndim == 2 and y.shape in (x.shape, (1, x.shape[1]))
+    x, y, out = x.contiguous(), y.contiguous(), x.new_empty(x.shape)
+    stride = y.stride(0) if len(y) > 1 or fault == "no broadcast" else 0
+    programs = min(triton.cdiv(x.numel(), 1024), 132 if fault == "capped grid" else 2**30)
+    _add[(programs,)](x, y, out, stride, x.shape[1], x.numel(), 1024)
+    return out
 
 
 @triton.jit
@@ -168,11 +185,13 @@ def locked_total(x, fault=""):
 
 @triton.jit
 def _matmul(a, b, c, m, n, k, B: tl.constexpr, FAULT: tl.constexpr):
-    rows, columns, inner = (
-        tl.program_id(0) * B + tl.arange(0, B),
-        tl.program_id(1) * B + tl.arange(0, B),
-        tl.arange(0, B),
-    )
+    down, across = tl.program_id(0), tl.program_id(1)
+    if FAULT == "short group" and tl.num_programs(0) > 8:
+        place = down * tl.num_programs(1) + across
+        group, place = place // (8 * tl.num_programs(1)), place % (8 * tl.num_programs(1))
+        down, across = 8 * group + place % 8, place // 8
+    inner = tl.arange(0, B)
+    rows, columns = down * B + inner, across * B + inner
     total = tl.zeros((B, B), tl.float32)
     for start in range(0, k - (FAULT == "last column"), B):
         at = start + inner

@@ -21,6 +21,8 @@ def call(name, fault):
     return {
         "softmax": (lambda x: kernels.softmax(x, fault), (X,), lambda x: x.softmax(-1)),
         "total": (lambda x: kernels.total(x, fault), (W,), lambda x: x.sum()),
+        "add": (lambda x, y: kernels.add(x, y, fault), (X, X.flip(0)), torch.add),
+        "single scale": (lambda x, w: kernels.Scale.apply(x, w, fault), (X, W), torch.mul),
         "locked": (kernels.locked_total, (W,), lambda x: x.sum()),
         "scale": (
             lambda x, w: kernels.Scale.apply(x, w, fault),
@@ -36,7 +38,7 @@ def call(name, fault):
     }[name]
 
 
-@pytest.mark.parametrize("name", ["softmax", "total", "locked", "scale", "loss", "matmul"])
+@pytest.mark.parametrize("name", ["softmax", "total", "add", "locked", "scale", "loss", "matmul"])
 def test_a_correct_op_passes(name):
     target, args, reference = call(name, "")
     report = wb.check(target, args, reference=reference)
@@ -65,6 +67,9 @@ def test_a_correct_op_passes(name):
         ("softmax", "strided", "memory", "between the elements of 'x_ptr'"),
         ("softmax", "one block", "memory", "elements of 'y_ptr' unwritten.*by program 0"),
         ("softmax", "short grid", "memory", "unwritten, the first at .64, 0"),
+        ("softmax", "capped block", "memory", "unwritten, the first at .0, 65536"),
+        ("add", "capped grid", "memory", "elements of 'out' unwritten.*by program 131"),
+        ("add", "no broadcast", "memory", r"loads outside 'y', which has shape \(1, "),
         ("softmax", "unstable", "reference", "nan"),
         ("softmax", "zeros in the maximum", "reference", "nan"),
         ("softmax", "late cast", "reference", "float16"),
@@ -73,12 +78,14 @@ def test_a_correct_op_passes(name):
         ("total", "no reset", "memory", "reset_to_zero=.'out'"),
         ("total", "one configuration", "reference", "autotune configuration BLOCK=512"),
         ("scale", "half sum", "precision", "gradient of 'w'"),
+        ("single scale", "half sum", "precision", "gradient of 'w'.* in bfloat16"),
         ("scale", "backward overrun", "memory", "_scale_backward"),
         ("scale", "strided gradient", "gradient", "upstream gradient is"),
         ("loss", "first labels", "reference", r"\(33, "),
         ("loss", "even upstream", "gradient", "reduction='none'"),
         ("loss", "confident", "gradient", "gradient of 'x'"),
         ("matmul", "last column", "reference", "output"),
+        ("matmul", "short group", "memory", r"unwritten, the first at .128, 16"),
         ("matmul", "reshaped", "shape", "Loop-carried variable total"),
     ],
 )

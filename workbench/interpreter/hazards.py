@@ -33,6 +33,11 @@ class Hazards:
         self.tf32 = next(
             (each for each in dots if each.attribute("inputPrecision") == "tf32"), None
         )
+        self.has_dot = any(each.name == "tt.dot" for each in operations)
+        carried = (
+            t for op in operations if op.name == "scf.for" or "fadd" in op.text for t in op.types
+        )
+        self.sums_in_half = any(not t.is_pointer and "float16" in t.dtype.name for t in carried)
         ranges = (each for each in operations if each.name == "tt.make_range")
         self.block_sizes = {each.types[0].shape[0] for each in ranges}
 

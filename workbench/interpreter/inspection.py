@@ -1,6 +1,7 @@
 """What a check asks of the interpreter, and what it learns from it."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,6 +16,10 @@ class OutOfBounds(CrashError):
     """The access was not made."""
 
 
+#: By kernel and place, the sizes of the grid and the integer constants. Other constants are keys.
+Plan = dict[object, int]
+
+
 @dataclass
 class Inspection:
     #: Which of an autotuner's configurations runs, counted round if there are fewer.
@@ -27,13 +32,23 @@ class Inspection:
     finds_races: bool = False
     #: Whether each kernel is also compiled for a GPU.
     compiles: bool = False
+    #: If there is one, launches are only noted in it.
+    plan: Plan | None = None
+    #: A launch that makes more is cut short.
+    most_accesses: float = math.inf
 
+    #: The elements of the largest tensor in the plan.
+    largest: int = 0
+    is_cut_short: bool = False
     programs: int = 0
     #: How many loads and stores they made, which is what their time goes by.
     accesses: int = 0
     #: Words for each of an autotuner's configurations.
     configurations: list[str] = field(default_factory=list)
     block_sizes: set[int] = field(default_factory=set)
+    has_dot: bool = False
+    #: Whether a loop carries a half precision value, or an atomic adds to one.
+    sums_in_half: bool = False
     #: By load, words for the first time that it left some lanes undefined.
     undefined: dict[object, str] = field(default_factory=dict)
     #: The addresses of the storages that `fill` went into, and words for each use of it.

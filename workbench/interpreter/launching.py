@@ -10,7 +10,7 @@ import torch
 
 from workbench.errors import UnsupportedError
 from workbench.interpreter import frontend, inspection
-from workbench.interpreter.inspection import Inspection
+from workbench.interpreter.inspection import Inspection, Plan
 from workbench.interpreter.ir import Type
 from workbench.interpreter.machine import Descriptor
 from workbench.interpreter.memory import Buffer, Memory, Pointer
@@ -44,7 +44,11 @@ def launch(kernel: Any, args: Any, kwargs: dict[str, Any], addressed: Sequence[A
     arguments = [each for name, kind, value in passed for each in _lowered(name, kind, value)]
     pointers = (each.base if isinstance(each, Descriptor) else each for each in arguments)
     buffers = [each.buffer for each in pointers if isinstance(each, Pointer) and each.buffer]
-    code, watch = frontend.code_of(source), inspection.current.get()
+    if (watch := inspection.current.get()) and watch.plan is not None:
+        _note_plan(watch.plan, kernel.__name__, grid, source)
+        watch.largest = max([watch.largest, *(each.size for each in buffers)])
+        return frontend.compiled_stand_in()
+    code = frontend.code_of(source)
     if any(size > most or size < 0 for size, most in zip(grid, _MOST_ON_AN_AXIS, strict=False)):
         raise UnsupportedError(
             f"Triton kernel {kernel.__name__} has the grid {grid}. A GPU takes at most "
@@ -75,8 +79,16 @@ def _lowered(name: str, kind: str, value: Any) -> list[Any]:
     return [np.array(value).astype(dtype)[()]]
 
 
+def _note_plan(plan: Plan, kernel: str, grid: Sequence[int], source: frontend.Source) -> None:
+    for place, value in [*enumerate(grid), *(each[:2] for each in source.constants)]:
+        key, size = (place, value) if type(value) is int else ((place, repr(value)), 1)
+        plan[kernel, key] = max(size, plan.get((kernel, key), 1))
+
+
 def _note_hazards(watch: Inspection, memory: Memory, code: frontend.Code, arguments: Any) -> None:
     watch.block_sizes |= code.hazards.block_sizes
+    watch.has_dot |= code.hazards.has_dot
+    watch.sums_in_half |= code.hazards.sums_in_half
     if "memory" not in watch.remarks and (words := code.hazards.wrapping(memory.kernel, arguments)):
         watch.remarks["memory"] = words
     if dot := code.hazards.tf32:

@@ -98,6 +98,9 @@ class Memory:
         """Each buffer, with the lanes that go to it and their indices in its view."""
         addresses, buffer = pointer
         self.accesses += 1
+        if self.watch and self.accesses > self.watch.most_accesses:
+            self.watch.is_cut_short = True
+            raise UnsupportedError(f"Triton kernel {self.kernel} takes too long to interpret.")
         if buffer is None:
             left, found = np.ones(np.shape(addresses), bool) & (mask is None or mask), []
             while np.any(left):

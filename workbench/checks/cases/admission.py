@@ -48,6 +48,11 @@ class Admission(NamedTuple):
         return bool(self.backends) and not self.trouble
 
     @property
+    def is_refused_outright(self) -> bool:
+        """Whether a test of the op's own declined it."""
+        return not self.backends and self.error.startswith(("AssertionError", "ValueError"))
+
+    @property
     def fatal(self) -> bool:
         return self.trouble in ("crash", "hang")
 

@@ -66,7 +66,8 @@ def attempt(lab: Lab, family: Family, recipe: Recipe) -> Trial:
     return Trial(family, recipe, found, case if family.elements(recipe.sizes) < 5000 else None)
 
 
-def _block_sizes(subject: Subject, case: Case) -> list[tuple[str, set[int]]]:
+def _block_sizes(subject: Subject, case: Case) -> tuple[list[tuple[str, set[int]]], bool]:
+    """Also whether a kernel multiplies matrices."""
     found: list[tuple[str, set[int]]] = []
     while True:
         with inspecting(Inspection(fill=0)) as watch:
@@ -76,7 +77,7 @@ def _block_sizes(subject: Subject, case: Case) -> list[tuple[str, set[int]]]:
         names = watch.configurations or [""]
         found.append((names[len(found) % len(names)], watch.block_sizes))
         if len(found) >= len(names):
-            return found
+            return found, watch.has_dot
 
 
 class Explorer:
@@ -92,6 +93,7 @@ class Explorer:
         self.ours = self.theirs = Constants()
         #: Words for each autotune configuration, with the sizes of the blocks of its kernels.
         self.blocks: list[tuple[str, set[int]]] = []
+        self.has_dot = False
         #: By attribute, other values that it should be able to take.
         self.alternatives: dict[str, list[Any]] = {}
 
@@ -120,7 +122,7 @@ class Explorer:
     def learn(self) -> None:
         if self.lab.subject.interprets:
             self.family.widens = "float32" in self.lab.subject.names
-            self.blocks = self.lab.run(_block_sizes, self.trials[0].case())
+            self.blocks, self.has_dot = self.lab.run(_block_sizes, self.trials[0].case())
         if self.lab.subject.tests_for(_IGNORED) and not self.family.label:
             self.family.ignore(_IGNORED)
         self.small = self._small(self._find_ties())

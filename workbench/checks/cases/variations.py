@@ -8,8 +8,10 @@ from typing import Any
 from workbench.checks import case as cases
 from workbench.checks.case import CONTIGUOUS, LAYOUTS, Case, Doubt
 from workbench.checks.cases import values
+from workbench.checks.cases.admission import reference_takes
 from workbench.checks.cases.explorer import Explorer
 from workbench.checks.cases.family import Recipe, Tie
+from workbench.checks.cases.large import many_tiles, past_caps, sums_in_half
 from workbench.checks.lab import Crash
 from workbench.checks.subject import Subject
 
@@ -36,9 +38,13 @@ class Variations:
     def first(self) -> list[Steps]:
         sizes = (self._first_sizes(index) for index in range(len(self.family.ties)))
         attributes = (self._attribute(name) for name in self.explorer.alternatives)
-        others = self._values(), self._arguments(), self._layouts(), self._broadcast()
+        others = [self._values(), self._arguments(), self._layouts(), self._broadcast()]
+        others += [self._admitted_ones()] if self.lab.subject.uses_addresses else []
         blocks = (self._around_blocks(index) for index in range(len(self.explorer.blocks)))
-        return [*blocks, *attributes, *others, *sizes]
+        ties = self.family.ties if self.lab.subject.interprets else ()
+        caps = (past_caps(self.explorer, tie) for tie in ties)
+        tiles = [many_tiles(self.explorer)] if self.explorer.has_dot else []
+        return [*blocks, *attributes, *others, *sizes, *caps, *tiles]
 
     def later(self) -> list[Steps]:
         mixtures = (
@@ -76,12 +82,13 @@ class Variations:
     def _first_sizes(self, index: int) -> Steps:
         yield from self._sizes(index, _FIRST_SIZES[: 5 if self.explorer.frugal else None])
         # A sum in half precision takes some hundreds of terms to go wrong.
-        least = 1025 * (
-            self.family.example.yardstick.epsilon > cases.HALF and bool(self.explorer.blocks)
-        )
+        is_half = self.family.example.yardstick.epsilon > cases.HALF and bool(self.explorer.blocks)
+        least = 1025 * (is_half or (self.family.widens and sums_in_half(self.explorer)))
         longest = self.small.resized(self.family.ties[index].at(max(least, *self._ran[index])))
         yield self.add(longest, values="positive", dtype=self._low)
-        yield self.add(longest, values="equal", dtype="float16")
+        # A sum of equal terms stops growing at 256 of them in bfloat16, and at 2048 in float16.
+        if not (self.family.widens and self.add(longest, values="equal", dtype="bfloat16").runs):
+            yield self.add(longest, values="equal", dtype="float16")
 
     def _other_sizes(self, index: int) -> Steps:
         given = self.family.ties[index].size(self.family.sizes)
@@ -220,6 +227,24 @@ class Variations:
                 recipe = small.resized(dict.fromkeys(ones, 1))
                 if self.probe(recipe).runs or self.lab.subject.uses_addresses:
                     yield self.add(recipe, doubt=Doubt.SOME)
+
+    def _admitted_ones(self) -> Steps:
+        """An op that refuses other unequal sizes, but lets a size of 1 pass, means to take it."""
+        small, shapes = self.small, self.family.shapes(self.small.sizes)
+        for tie in self.family.ties:
+            members = [each for each in tie.members if not isinstance(each, str)]
+            for i, axis in members[1:]:
+                alike = [(j, a) for j, a in members if j and (shapes[j], a) == (shapes[i], axis)]
+                for group in [[(i, axis)], *([alike] if alike[1:] and alike[0][0] == i else [])]:
+                    other = small.resized(dict.fromkeys(group, small.sizes[i, axis] + 1))
+                    if self.probe(other).is_refused_outright:
+                        ones = small.resized(dict.fromkeys(group, 1))
+                        yield self._add_if_vouched_for(ones)
+
+    def _add_if_vouched_for(self, recipe: Recipe) -> object:
+        case = self.family.make(recipe)
+        is_valid = case and self.lab.subject.reference and self.lab.run(reference_takes, case)
+        return is_valid and self.add(recipe, doubt=Doubt.SOME)
 
     def _broadcasts(self, small: Recipe, members: list[tuple[int, int]]) -> bool:
         """Its infer rule has to show it, unless the op is elementwise and NumPy does it anyway."""

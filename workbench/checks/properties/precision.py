@@ -71,7 +71,8 @@ def _drift(subject: Subject, case: Case, spacing: float) -> Verdict:
     sides = f"in {dtype}", f"in {wide}"
     half = spacing > HALF
     slack = _SLACK_IN_SINGLE if not half else _SLACK_IN_HALF * (1 + (case.yardstick.epsilon < HALF))
-    if case.values == "positive" and case.yardstick.epsilon > HALF:
+    is_fair_sum = half and subject.interprets and case.values == "equal" and not case.strained
+    if is_fair_sum or (case.values == "positive" and case.yardstick.epsilon > HALF):
         slack = 1  # Nothing cancels in such sums, so only a narrow accumulator makes them drift.
     # The gradient of a loss is tiny on the rows that a model is sure of, and must still be right.
     has_labels = any(a.dtype.kind in "iu" for a in case.arrays)

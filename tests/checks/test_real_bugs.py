@@ -205,3 +205,14 @@ def test_the_command_requires_selects_and_writes_json(save, tmp_path):
     assert (check("-k", "g"), check("-k", "g", "--require", "gradient")) == (0, 1)
     save(b="@wb.op\ndef g(x): return x + 1\ng.example(np.ones(2))\ng.waive('gradient', 'no need')")
     assert check("-k", "g", "--require", "gradient") == 0
+
+
+def test_generated_boxes_keep_their_corners_in_order(bench, check_only):
+    def sides(boxes):
+        assert (boxes[:, :2] < boxes[:, 2:]).all()
+        return np.minimum(boxes[:-1, 2:], boxes[1:, 2:]) - np.maximum(boxes[:-1, :2], boxes[1:, :2])
+
+    op = wb.op(lambda boxes: sides(boxes).prod(-1).clip(0), name="overlap")
+    boxes = np.array([[0.0, 0, 9, 9]] * 6) + np.random.default_rng(0).random((6, 4))
+    result = check_only(op, "reference", boxes, reference=lambda b: sides(b).clip(0).prod(-1))
+    assert result.status == "failed"

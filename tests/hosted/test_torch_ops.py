@@ -412,3 +412,15 @@ def test_overwriting_the_upstream_gradient_is_a_remark(bench, check_only, method
     result = check_only(op, "mutation", (torch.randn(3, 4),))
     assert result.status == "passed"
     assert ("overwrites its upstream gradient" in result.message) == (method == "mul_")
+
+
+def test_rounding_in_the_references_gradient_is_no_fault(bench, check_only):
+    def scaled(x):
+        assert x.dtype == torch.float32
+        return x * 1e-3
+
+    def noisy(x):
+        return (x * 1e-3 + x * 1e3) - x * 1e3
+
+    result = check_only(wb.from_torch(scaled), "gradient", (randn(3, 4),), reference=noisy)
+    assert result.status == "passed"

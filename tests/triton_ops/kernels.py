@@ -30,13 +30,14 @@ def _softmax(x_ptr, y_ptr, stride, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):
 
 def softmax(x, fault=""):
     assert x.is_cuda and x.ndim == 2
-    x = x if fault == "strided" else x.contiguous()
+    is_kept = fault == "strided" or (fault == "dense rows" and x.stride(1) == 1 and x.stride(0))
+    x = x if is_kept else x.contiguous()
     y, (rows, n) = torch.empty(x.shape, dtype=x.dtype, device="cuda"), x.shape
     most = {"one block": 256, "capped block": 2**16}.get(fault, 2**20)
     block = min(most, triton.next_power_of_2(n))
     with torch.cuda.device(x.device):
         _softmax[(min(rows, 64) if fault == "short grid" else rows,)](
-            x, y, x.stride(0), n, block, fault
+            x, y, n if fault == "dense rows" else x.stride(0), n, block, fault
         )
     return y
 
@@ -218,3 +219,49 @@ def matmul(a, b, fault=""):
         a.contiguous(), b.contiguous(), c := a.new_empty(m, n), m, n, k, 16, fault
     )
     return c
+
+
+@triton.jit
+def _smooth(x, y, n, EVEN: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    here = tl.load(x + at) if EVEN else tl.load(x + at, at < n, 0)
+    tl.store(y + at, (here + tl.load(x + at - 1, (at > 0) & (at < n), 0)) / 2, at < n)
+
+
+def smooth(x, steps, fault=""):
+    assert x.ndim == 1 and steps > 0
+    x, n = x.contiguous(), len(x)
+    for step in range(steps):
+        y = x if step and fault == "one buffer" else torch.empty_like(x)
+        _smooth[(triton.cdiv(n, 64),)](x, y, n, n % (32 if fault == "half even" else 64) == 0, 64)
+        x = y
+    return x
+
+
+@triton.jit
+def _in_place(x, n, SQUARES: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(x + at, at < n)
+    tl.store(x + at, values * values if SQUARES else tl.abs(values), at < n)
+
+
+def in_place(x, squares, **options):
+    kernel, y = triton.autotune(_total.configs[:2], ["n"], **options)(_in_place), x.flatten() + 0
+    kernel[lambda meta: (triton.cdiv(len(y), meta["BLOCK"]),)](y, len(y), squares)
+    return y
+
+
+@triton.jit
+def _segments(x, offsets, y, BLOCK: tl.constexpr):
+    row = tl.program_id(0)
+    at = tl.load(offsets + row) + tl.arange(0, BLOCK)
+    tl.store(y + row, tl.sum(tl.load(x + at, at < tl.load(offsets + row + 1), 0)))
+
+
+def segment_sums(x, offsets):
+    """Its block goes by the mean length."""
+    assert x.ndim == 1 and offsets[0] == 0 and offsets[-1] == len(x) and len(offsets) > 1
+    y = x.new_empty(len(offsets) - 1)
+    block = max(32, triton.next_power_of_2(4 * triton.cdiv(len(x), len(y))))
+    _segments[(len(y),)](x.contiguous(), offsets.contiguous(), y, block)
+    return y

@@ -18,7 +18,13 @@ def call(name, fault):
     def loss(x, labels, reduction="sum"):
         return kernels.Loss.apply(x, labels, reduction, fault)
 
+    def segment_sums(x, offsets):
+        return torch.stack([each.sum() for each in x.split(offsets.diff().tolist())])
+
     return {
+        "smooth": (lambda x, steps=1: kernels.smooth(x, steps, fault), (W,), None),
+        "squares": (lambda x: kernels.in_place(x, True), (W,), None),
+        "segments": (kernels.segment_sums, (W, torch.tensor([0, 3, 9, 16])), segment_sums),
         "softmax": (lambda x: kernels.softmax(x, fault), (X,), lambda x: x.softmax(-1)),
         "total": (lambda x: kernels.total(x, fault), (W,), lambda x: x.sum()),
         "add": (lambda x, y: kernels.add(x, y, fault), (X, X.flip(0)), torch.add),
@@ -65,6 +71,11 @@ def test_a_correct_op_passes(name):
             "masked-out lanes. Triton kernel _softmax, program 0, loads from 'x_ptr'",
         ),
         ("softmax", "strided", "memory", "between the elements of 'x_ptr'"),
+        ("softmax", "dense rows", "memory", "between the elements of 'x_ptr'.*padded"),
+        ("smooth", "one buffer", "races", r"reads 'x'.*steps=2"),
+        ("smooth", "half even", "memory", r"loads outside 'x', which has shape \(32,\)"),
+        ("squares", "", "memory", "updates 'x' in place.*restore_value=.'x'"),
+        ("segments", "", "reference", "output"),
         ("softmax", "one block", "memory", "elements of 'y_ptr' unwritten.*by program 0"),
         ("softmax", "short grid", "memory", "unwritten, the first at .64, 0"),
         ("softmax", "capped block", "memory", "unwritten, the first at .0, 65536"),
@@ -99,3 +110,11 @@ def test_offsets_in_32_bits_are_a_remark_with_the_line_and_the_size(bench, check
     result = check_only(wb.from_torch(call("softmax", "narrow")[0], name="f"), "memory", (X,))
     assert result.status == "passed" and "134,217,728 rows of 16" in result.message
     assert "row * stride" in result.message
+
+
+@pytest.mark.parametrize(("squares", "restored"), [(True, ["x"]), (False, None)])
+def test_an_autotuned_kernel_may_work_in_place_if_trials_do_no_harm(
+    bench, check_only, squares, restored
+):
+    op = wb.from_torch(lambda x: kernels.in_place(x, squares, restore_value=restored), name="f")
+    assert check_only(op, "memory", (W,)).status == "passed"

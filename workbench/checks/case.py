@@ -37,6 +37,16 @@ def _sliced(array: Array) -> Array:
     return view
 
 
+def _padded(array: Array) -> Array:
+    """Dense rows with gaps, under swapped outer axes, as a head of a fused projection has."""
+    *outer, last = range(array.ndim)
+    order = (*outer[::-1], last)
+    shape = (*array.shape[-2::-1], array.shape[-1] + 3)
+    view = np.full(shape, 77, array.dtype)[..., :-3].transpose(order)
+    view[...] = array
+    return view
+
+
 def _reversed(array: Array) -> Array:
     return np.flip(np.flip(array).copy())
 
@@ -51,6 +61,7 @@ LAYOUTS: dict[str, Callable[[Array], Array]] = {
     "transposed": _transposed,
     "sliced": _sliced,
     "reversed": _reversed,
+    "padded": _padded,
     ZERO_STRIDE: _zero_stride,
 }
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench import _native
 from workbench.checks import refusals
-from workbench.checks.case import Case
+from workbench.checks.case import LAYOUTS, Case
 from workbench.errors import StaleError, WorkbenchError
 from workbench.hosted.twins import calling_with
 from workbench.interpreter import detection, inspection
@@ -99,6 +99,11 @@ class Subject:
     def compiles(self) -> bool:
         """Whether each new kind of call costs a compilation."""
         return bool(self.twin and self.twin.target.host.compiles)
+
+    @property
+    def layouts(self) -> list[str]:
+        """PyTorch has no negative strides, and its kernels often ask only for dense rows."""
+        return [each for each in LAYOUTS if each != ("reversed" if self.twin else "padded")]
 
     @property
     def is_random(self) -> bool:

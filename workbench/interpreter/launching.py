@@ -1,7 +1,7 @@
 """One launch of a Triton kernel on CPU tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,7 @@ from workbench.interpreter.machine import Descriptor
 from workbench.interpreter.memory import Buffer, Memory, Pointer
 
 _MOST_ON_AN_AXIS = (2**31 - 1, 65535, 65535)
+_BYTE = np.dtype(np.uint8)
 #: While an autotuner with a choice launches a kernel, that autotuner.
 _tuner: ContextVar[Any] = ContextVar("tuner", default=None)
 
@@ -61,6 +62,9 @@ def launch(kernel: Any, args: Any, kwargs: dict[str, Any], addressed: Sequence[A
         watch.accesses += memory.accesses
         memory.note_unwritten()
         _note_hazards(watch, memory, code, arguments)
+        if (tuner := _tuner.get()) and (restored := frontend.restored(tuner)) is not None:
+            again = Memory(kernel.__name__, buffers, addressed, None)
+            _note_trials(watch, memory, restored, lambda: code.machine.run(again, grid, arguments))
         if watch.compiles:
             _compile(watch, memory.kernel, source)
     return frontend.compiled_stand_in()
@@ -97,13 +101,25 @@ def _note_hazards(watch: Inspection, memory: Memory, code: frontend.Code, argume
             'tl.dot to TF32, which has 10 bits. For full precision pass input_precision="ieee", at '
             f"{dot.line}"
         )
-    if (tuner := _tuner.get()) and (restored := frontend.restored(tuner)) is not None:
-        for buffer, words in memory.accumulated.items():
-            if buffer.name not in restored:
-                watch.faults["memory"] = (
-                    f"{words}\nOn a GPU the autotuner runs it many times, and the sums pile up. "
-                    f"Give it reset_to_zero=[{buffer.name!r}]."
-                )
+
+
+def _note_trials(
+    watch: Inspection, memory: Memory, restored: list[str], repeat: Callable[[], None]
+) -> None:
+    """An autotuner times each configuration on the call's own tensors."""
+    consequence = "On a GPU the autotuner runs it many times, and the changes pile up. Give it"
+    for buffer, words in memory.accumulated.items():
+        if buffer.name not in restored:
+            watch.faults["memory"] = f"{words}\n{consequence} reset_to_zero=[{buffer.name!r}]."
+    if restored or "memory" in watch.faults or not (updated := memory.updated()):
+        return
+    before = {buffer: buffer.view(_BYTE).copy() for buffer in memory.written()}
+    repeat()
+    for buffer, saved in before.items():
+        if buffer in updated and not np.array_equal(buffer.view(_BYTE), saved):
+            advice = f"restore_value=[{buffer.name!r}]"
+            watch.faults["memory"] = f"{updated[buffer]}\n{consequence} {advice}."
+        buffer.view(_BYTE)[:] = saved
 
 
 def _compile(watch: Inspection, kernel: str, source: frontend.Source) -> None:

@@ -76,6 +76,7 @@ class Memory:
         #: Who stored to each buffer last, and words for its first atomic addition.
         self._stores: dict[Buffer, tuple[tuple[int, ...], Operation]] = {}
         self.accumulated: dict[Buffer, str] = {}
+        self._loaded: set[Buffer] = set()
 
     def say(self, what: str, operation: Operation) -> str:
         who = f"program {spell_program(self.program)}"
@@ -147,6 +148,7 @@ class Memory:
         for buffer, lanes, indices in self._places(operation, "loads", pointer, mask, dtype):
             result[lanes] = values = buffer.view(dtype)[indices]
             if watch:
+                self._loaded.add(buffer)
                 self._note_read(operation, buffer, values)
             if self.races:
                 self.races.read(operation, buffer, indices, dtype)
@@ -200,6 +202,18 @@ class Memory:
             if self.watch and combine is np.add and buffer not in self.accumulated:
                 self.accumulated[buffer] = self.say(f"adds to {buffer.name!r}", operation)
         return before
+
+    def written(self) -> list[Buffer]:
+        return list(self._stores)
+
+    def updated(self) -> dict[Buffer, str]:
+        """Those that the launch both read and stored to, perhaps under two names, with words."""
+        starts = {buffer.start for buffer in self._loaded}
+        return {
+            buffer: f"Triton kernel {self.kernel} updates {buffer.name!r} in place, at {store.line}"
+            for buffer, (_, store) in self._stores.items()
+            if buffer.start in starts
+        }
 
     def note_unwritten(self) -> None:
         """After the launch."""

@@ -169,7 +169,8 @@ class Family:
                 ):
                     layout = CONTIGUOUS
                 port.append(cases.repeat_first(array) if layout == ZERO_STRIDE else array)
-                layouts.append(CONTIGUOUS if layout == "transposed" and array.ndim < 2 else layout)
+                is_plain = layout in ("transposed", "padded") and array.ndim < 2
+                layouts.append(CONTIGUOUS if is_plain else layout)
         varied = tuple(k for k, v in attrs.items() if v is not self.attrs[k])
         made = flat(ports)
         if recipe.values == "confident" and recipe.focus is None and len(made) == len(self.domains):

@@ -77,6 +77,9 @@ def _structure(array: Array) -> str:
     half = array.shape[-1] // 2
     if half > 1 and np.ptp(wide, -1).any() and np.array_equal(wide[..., :half], wide[..., half:]):
         return "repeated"  # As the angles of a rotary embedding are.
+    is_even = array.ndim > 1 and array.shape[-1] % 2 == 0 and array.size >= 20
+    if is_even and np.all(wide[..., :half] < wide[..., half:]):
+        return "corners"  # As of boxes.
     if array.ndim < 2 or array.shape[-1] != array.shape[-2] or wide.min() == wide.max():
         return ""
     if np.allclose(wide, wide.mT, rtol=1e-6, atol=0):
@@ -170,6 +173,9 @@ class Floats:
         size = values.shape[-1]
         if self.structure == "repeated":
             return None if size % 2 else np.concatenate([values[..., : size // 2]] * 2, -1)
+        if self.structure == "corners":
+            pairs = None if size % 2 else values.reshape(*values.shape[:-1], 2, size // 2)
+            return pairs if pairs is None else np.sort(pairs, -2).reshape(values.shape)
         if values.shape[-2] != size:
             return None
         diagonal = np.eye(size) * (size + 1) * max(abs(self.least), abs(self.most))
@@ -264,5 +270,6 @@ class Integers:
         if self.structure == "offsets":
             if values.ndim != 1 or len(values) < 2:
                 return None
+            values *= style != "zero"  # One segment has everything.
             values[[0, -1]] = 0, most
         return values

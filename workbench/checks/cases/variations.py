@@ -1,12 +1,13 @@
 """Cases of the kind that the example shows: other sizes, layouts, arguments and values."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from workbench.checks import case as cases
-from workbench.checks.case import CONTIGUOUS, LAYOUTS, Case, Doubt
+from workbench.checks.case import CONTIGUOUS, Case, Doubt
 from workbench.checks.cases import values
 from workbench.checks.cases.admission import reference_takes
 from workbench.checks.cases.explorer import Explorer
@@ -29,6 +30,7 @@ class Variations:
         self.explorer, self.family, self.lab = explorer, explorer.family, explorer.lab
         self.add, self.probe = explorer.add, explorer.probe
         self.small, self.medium = explorer.small, explorer.medium
+        self._strided = self.lab.subject.layouts
         ties, elements = self.family.ties, self.family.elements(self.family.sizes)
         self._most = max(_MOST_ELEMENTS, min(cases.HUGE, elements))
         #: For each tie, the sizes at which the op ran, and the least at which that was costly.
@@ -60,7 +62,7 @@ class Variations:
         chosen = index, words and f"autotune configuration {words}"
         if index:
             yield self.add(family.original, configuration=chosen, seed=0)
-        near = ((b + 1, b, 2 * b + 3, b + b // 2 if index else b - 1) for b in blocks if b > 1)
+        near = ((b + 1, b, 2 * b + 3, b + b // 2) for b in blocks if b > 1)
         sizes = set(itertools.chain(*near))
         for size, (i, tie) in itertools.product(sorted(sizes), enumerate(family.ties)):
             recipe = self.small.resized(tie.at(size))
@@ -73,10 +75,24 @@ class Variations:
         several = self.explorer.square(max(blocks, default=0) + 3)
         if len(family.ties) > 1 and family.elements(several.sizes) <= 2 * self._most:
             yield self.add(several, configuration=chosen)
+            for i, domain in enumerate(family.domains):
+                if isinstance(domain, values.Integers) and domain.structure == "offsets":
+                    yield self.add(several, configuration=chosen, values="zero", focus=i)
+
+    @functools.cached_property
+    def _several_blocks(self) -> Recipe:
+        """Over two blocks long, in each dimension where that costs little."""
+        recipe, size = self.small, 2 * max(self.explorer.blocks[0][1], default=0) + 3
+        for tie in reversed(self.family.ties):
+            longer = recipe.resized(tie.at(size))
+            if self.family.elements(longer.sizes) <= _MOST_ELEMENTS:
+                found = self.probe(longer)
+                recipe = longer if found.is_clean and not found.costly else recipe
+        return recipe
 
     def _like_the_example(self) -> Steps:
         family = self.family
-        for layout in LAYOUTS if family.elements(family.sizes) <= cases.HUGE else ():
+        for layout in self._strided if family.elements(family.sizes) <= cases.HUGE else ():
             yield self.add(family.original, layout=layout)
 
     def _first_sizes(self, index: int) -> Steps:
@@ -154,7 +170,7 @@ class Variations:
     def _layouts(self) -> Steps:
         arrays = len(self.family.domains) - self.family.own
         for focus, layout in itertools.product(
-            [None, *range(min(arrays, 4) * (arrays > 1))], LAYOUTS
+            [None, *range(min(arrays, 4) * (arrays > 1))], self._strided
         ):
             yield self.add(self.small, layout=layout, focus=focus)
 
@@ -179,7 +195,10 @@ class Variations:
             self._where_it_matters({name: value})
             yield value
         for value in () if self.explorer.frugal else options:
-            self.add(self.explorer.square(4), attrs={name: value})
+            is_long = self.explorer.blocks and not isinstance(value, float)
+            self.add(
+                self._several_blocks if is_long else self.explorer.square(4), attrs={name: value}
+            )
             yield isinstance(value, float) and self.add(
                 self.medium, attrs={name: value}, dtype=self._low
             )
@@ -280,7 +299,7 @@ class Variations:
             recipe,
             values=pick(("mixed", "negative", "tied"), 0.6, "usual"),
             dtype=pick(self._dtypes(), 0.3),
-            layout=pick(LAYOUTS, 0.3, CONTIGUOUS),
+            layout=pick(self._strided, 0.3, CONTIGUOUS),
             attrs={name: chosen[0] for name, chosen in choices.items() if chosen},
             toggled=frozenset(i for i in self.family.optional if pick([True], 0.5)),
             count=pick(filter(None, self._counts()), 0.5),

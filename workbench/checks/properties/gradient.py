@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.checks import case as cases
-from workbench.checks.case import LAYOUTS, ZERO_STRIDE, Case, is_real, widen
+from workbench.checks.case import ZERO_STRIDE, Case, is_real, widen
 from workbench.checks.cases.twists import RANKS
 from workbench.checks.cases.values import EXACT, EXTREME
 from workbench.checks.properties import causes
@@ -160,13 +160,16 @@ def _against_differences(both: _Pass) -> Verdict:
     for label, probe, gradient in both.probes():
         if gradient is None:
             missing.append(repr(label))
-        elif (verdict := _judge(label, probe, gradient, expected[probe.index])).status == "failed":
+            continue
+        verdict = _judge(label, probe, gradient, expected[probe.index])
+        if verdict.status == "failed" and _is_rounding(both, probe.index, gradient, expected):
+            verdict = SKIPPED
+        if verdict.status == "failed":
             given = [each for each in both.upstream if each is not None]
             names = [f"upstream gradient {i}" for i in range(len(given))]
             upstream = dict(zip(names if given[1:] else ["upstream gradient"], given, strict=True))
             return verdict._replace(arrays={**upstream, **verdict.arrays})
-        else:
-            verdicts.append(verdict)
+        verdicts.append(verdict)
     # These seldom depend on sizes, so a quarter of the other sizes is enough.
     is_sampled = case.values == "example" or sum(a.size for a in case.arrays) % 4 == 0
     others = () if case.is_huge else (_with_other_upstream_layouts, _after_another_call)
@@ -185,6 +188,16 @@ def _by_reference(both: _Pass) -> list[Array | None]:
         both.subject.require_reference_for(case)
         return list(both.subject.reference.gradients(case.arrays, case.attrs, both.upstream))  # type: ignore[union-attr]
     return [None] * len(case.arrays)
+
+
+def _is_rounding(both: _Pass, index: int, gradient: Array, expected: list[Array | None]) -> bool:
+    """Whether the reference's own gradient is about as far from its float64 one."""
+    if (narrow := expected[index]) is None or cases.epsilon(both.case.arrays) < cases.DOUBLE:
+        return False
+    wide = _by_reference(replace(both, case=both.case.widened()))[index]
+    if wide is None or not cases.is_finite([wide, narrow]):
+        return False
+    return bool(differences(gradient, wide).max() <= 4 * differences(narrow, wide).max())
 
 
 def _judge(label: str, probe: InputProbe, gradient: Array, expected: Array | None) -> Verdict:
@@ -303,7 +316,7 @@ def _in_this_layout(both: _Pass) -> Verdict:
 def _with_other_upstream_layouts(both: _Pass) -> Verdict | None:
     if both.case.values not in ("example", "usual"):
         return None
-    for layout in LAYOUTS:
+    for layout in both.subject.layouts:
         values = [
             cases.repeat_first(u) if u is not None and layout == ZERO_STRIDE else u
             for u in both.upstream

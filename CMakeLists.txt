@@ -31,7 +31,7 @@ find_package(Threads REQUIRED)
 file(GLOB core_sources CONFIGURE_DEPENDS native/core/*.cc)
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC native)
-target_link_libraries(core PUBLIC Threads::Threads)
+target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)

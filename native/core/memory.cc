@@ -45,6 +45,14 @@ void* Map(size_t size, Fence fence, size_t margin = 0) {
   return data;
 }
 
+/// A wide vector that straddles two cache lines takes twice as long to store.
+void* AllocateAligned(size_t size) {
+  constexpr size_t kLine = 64, kSmall = 4096;  // Aligning would slow a small call.
+  if (size < kSmall) return std::malloc(std::max<size_t>(size, 1));
+  void* data = nullptr;
+  return posix_memalign(&data, kLine, size) == 0 ? data : nullptr;
+}
+
 /// It stays valid until its memory is freed.
 Mapping* Find(const void* data) {
   if (!any_mapped) return nullptr;
@@ -78,7 +86,7 @@ Scrutiny& Scrutiny::OfThisThread() {
 void* AllocateBytes(size_t size, bool for_kernel) noexcept {
   Scrutiny& scrutiny = Scrutiny::OfThisThread();
   const bool fenced = scrutiny.fence != Fence::kNone && (for_kernel || scrutiny.fence_all);
-  void* data = fenced ? Map(size, scrutiny.fence) : std::malloc(std::max<size_t>(size, 1));
+  void* data = fenced ? Map(size, scrutiny.fence) : AllocateAligned(size);
   if (data && scrutiny.fill >= 0) std::memset(data, scrutiny.fill, size);
   scrutiny.allocated += size;
   return data;

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/sync.h"
+#include "core/team.h"
 
 namespace wb {
 namespace {
@@ -123,7 +124,10 @@ uint32_t ThreadCount() {
 void RunBlocks(uint32_t count, const std::function<void(uint32_t)>& block,
                const std::function<void()>& between) {
   Job job{count, block};
-  Pool::Get().Run(job, between);
+  const std::function<void()> nothing;
+  if (!RunOnOpenMpTeam([&](uint32_t thread) { job.Work(thread, thread ? nothing : between); })) {
+    Pool::Get().Run(job, between);
+  }
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

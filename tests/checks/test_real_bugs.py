@@ -216,3 +216,36 @@ def test_generated_boxes_keep_their_corners_in_order(bench, check_only):
     boxes = np.array([[0.0, 0, 9, 9]] * 6) + np.random.default_rng(0).random((6, 4))
     result = check_only(op, "reference", boxes, reference=lambda b: sides(b).clip(0).prod(-1))
     assert result.status == "failed"
+
+
+def put(x, slots, *, least=0):
+    assert len(set(slots.tolist())) == len(slots)
+    return np.isin(np.arange(len(x)), slots[slots >= least]) * x
+
+
+def by_expert(ids, *, experts=8, dtype=np.int64):
+    assert ids.min(initial=0) >= 0 and ids.max(initial=0) < experts
+    return np.sort(ids.astype(dtype)).astype(ids.dtype)
+
+
+def positions(x, offsets):
+    assert offsets[0] == 0 and offsets[-1] == len(x)
+    return np.arange(len(x)) - np.repeat(offsets[:-1], np.diff(offsets))
+
+
+@pytest.mark.parametrize(
+    ("faulty", "args", "reference"),
+    [
+        (lambda x, at: put(x, at, least=1), (X.ravel(), np.arange(3, 12)), put),
+        (
+            lambda ids, *, experts=8: by_expert(ids, experts=experts, dtype=np.int8),
+            (np.arange(12) % 8,),
+            by_expert,
+        ),
+        (lambda x, at: positions(x, at[[0, -1]]), (X.ravel(), np.array([0, 12])), positions),
+    ],
+    ids=["slot zero", "ids past 8 bits", "a second segment"],
+)
+def test_indices_go_beyond_the_examples(bench, check_only, faulty, args, reference):
+    result = check_only(wb.op(faulty, name="f"), "reference", args, reference=reference)
+    assert result.status == "failed"

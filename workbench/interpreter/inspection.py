@@ -46,6 +46,8 @@ class Inspection:
     #: Words for each of an autotuner's configurations.
     configurations: list[str] = field(default_factory=list)
     block_sizes: set[int] = field(default_factory=set)
+    #: Whether autograd was on at each launch. It is off inside an `autograd.Function`.
+    autograd: set[bool] = field(default_factory=set)
     has_dot: bool = False
     #: Whether a loop carries a half precision value, or an atomic adds to one.
     sums_in_half: bool = False

@@ -59,6 +59,7 @@ def launch(kernel: Any, args: Any, kwargs: dict[str, Any], addressed: Sequence[A
     code.machine.run(memory, grid, arguments)
     if watch:
         watch.programs += math.prod(grid)
+        watch.autograd.add(torch.is_grad_enabled())
         watch.accesses += memory.accesses
         memory.note_unwritten()
         _note_hazards(watch, memory, code, arguments)

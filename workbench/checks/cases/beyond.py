@@ -199,8 +199,16 @@ class Beyond:
             yield self._add(base, Twist("dtype", only, "int32"), doubt=Doubt.FAR)
             return
         for style in ("zero", "negative", "negative"):
-            yield self._add(base, Twist("integers", only, style))
+            yield (found := self._add(base, Twist("integers", only, style)))
+            if style == "zero" and found.is_refused_outright:
+                yield self._add(self.family.original, Twist("integers", only, "one zero"))
         bounds = list(domain.bounds)[:4] if isinstance(domain, Integers) else []
+        for name in (
+            each for each in bounds if isinstance(each, str) and each not in self.family.tied
+        ):
+            many = replace(base, fitted=False)  # As of experts, whose ids pass 8 bits.
+            for count in (200, 300):
+                yield self._add(many, Twist("integers", only, count), attrs={name: count})
         for by in [self.family.rank] if attributes.is_axis(self.names[index]) else bounds:
             yield self._add(base, Twist("shift", only, by))
         shapes, is_data = self._probe(base).output_shapes, not _BOUNDED.search(self.names[index])

@@ -56,6 +56,7 @@ class Twist(NamedTuple):
 
 _INTEGER_WORDS = {
     "zero": "zeros",
+    "one zero": "a zero",
     "negative": "negative integers",
     "huge": "integers that a float cannot hold",
     "lowest": "the dtype's lowest value",
@@ -85,6 +86,10 @@ def _integers(array: Array, style: Any, rng: np.random.Generator) -> Array | Non
     if style == "negative":
         flipped = np.where(_some(array, rng, 0.5), -array - (array == 0), array)
         return flipped if limits.min else None
+    if style == "one zero":  # For an op that takes no index twice.
+        return np.where(np.arange(array.size).reshape(array.shape) == 0, 0, array).astype(
+            array.dtype
+        )
     if style in ("zero", "lowest", "highest"):
         return _planted(array, {"zero": 0, "lowest": limits.min, "highest": limits.max}[style], rng)
     if style == "huge":

@@ -57,7 +57,8 @@ def read_domain(array: Array, sizes: Mapping[Hashable, int], *, first: bool, odd
     if array.dtype == bool:
         return Choices(sample if sample.any() and not sample.all() else np.array([True, False]))
     if not is_inexact(array.dtype):
-        return Integers.read(array, sizes, is_sorted and odd)
+        is_one_segment = array.shape == (2,) and array[0] == 0 and array[1] in sizes.values()
+        return Integers.read(array, sizes, (is_sorted or is_one_segment) and odd)
     wide = widen(sample)
     if wide.dtype.kind == "c":
         return Complex(Floats.read(wide.real, ""), Floats.read(wide.imag, ""))

@@ -25,11 +25,12 @@ from workbench.checks.properties.verdict import (
     heat_map,
     random_upstream,
     spell_number,
+    try_backward,
 )
 from workbench.checks.refusals import is_write, spell_error
 from workbench.checks.subject import Run, Subject
 from workbench.errors import ContractError
-from workbench.interpreter.inspection import OutOfBounds
+from workbench.interpreter.inspection import Inspection, OutOfBounds, inspecting
 from workbench.schema.dtypes import Array
 from workbench.schema.rules import wanting
 from workbench.schema.schema import flat, labelled, nested
@@ -102,6 +103,12 @@ def _copies(run: Run) -> list[list[Array]]:
 
 def _verdict(subject: Subject, case: Case) -> Verdict:
     verdict = _judged(subject, replace(case, upstream=()))
+    if verdict.status == "failed" and subject.interprets and _hides_its_kernels(subject, case):
+        return Verdict(
+            "skipped",
+            "its Triton kernels have no backward, so autograd's gradient leaves them out",
+            partial=True,
+        )
     if verdict.status != "failed" and case.upstream and not case.layouts:
         recorded = _judged(subject, case)
         return recorded if recorded.status == "failed" else verdict
@@ -139,6 +146,14 @@ def _judged(subject: Subject, case: Case) -> Verdict:
         if (subject.might_decline(error) or is_wider) and not case.given:
             return Verdict("skipped", f"on some cases that the kernel takes, {raised}")
         return Verdict("failed" if not case.doubt else "skipped", raised)
+
+
+def _hides_its_kernels(subject: Subject, case: Case) -> bool:
+    """Whether all are launched outside any `autograd.Function`, as in an op for inference."""
+    run = subject.run(case)
+    with inspecting(watch := Inspection(fill=0)):
+        try_backward(subject, case, run)
+    return watch.autograd == {True}
 
 
 def _is_forward_only(subject: Subject, error: Exception) -> bool:

@@ -190,6 +190,25 @@ def test_recording_is_safe_to_leave_on(model):
     assert not any(each.args[0].requires_grad for each in calls)
 
 
+@pytest.mark.parametrize("limit", [0, 1])
+def test_a_repeated_signature_is_still_counted_and_watched(bench, limit):
+    def inverse(x, *, scale=1.0):
+        assert x[0] < 5
+        return scale / x
+
+    op = wb.from_torch(inverse)
+    with wb.record(op, limit=limit) as calls:
+        for value in (1.0, 2.0, -4.0, 0.0, 1.0):
+            op(torch.full((20,), value), scale=2.0)
+        with pytest.raises(AssertionError):
+            op(torch.full((20,), 9.0), scale=2.0)
+        wb.timeit(op, (torch.ones(20),), {"scale": 2.0})
+    *usual, infinite, raised = calls
+    assert (infinite._number, infinite.args[0][0], raised.args[0][0]) == (4, 0, 9)
+    assert [(each.count, each._ranges) for each in usual] == [(4, [[-4, 2], [-0.5, 2]])] * limit
+    assert "6 calls" in repr(calls) and ("6 only counted" in repr(calls)) == (not limit)
+
+
 @pytest.mark.parametrize("special", ["0", "1e-42", "-1e-42", "inf", "-inf", "nan", "-nan"])
 def test_the_range_of_a_tensor_is_pytorchs(special):
     torch.manual_seed(0)

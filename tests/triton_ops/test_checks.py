@@ -120,7 +120,7 @@ def test_an_autotuned_kernel_may_work_in_place_if_trials_do_no_harm(
     assert check_only(op, "memory", (W,)).status == "passed"
 
 
-def test_a_kernel_that_autograd_does_not_see_is_a_remark(bench, check_only):
+def test_a_kernel_that_autograd_does_not_see_is_no_failure(bench, check_only):
     op = wb.from_torch(lambda x: kernels.in_place(x, False), name="f")
     result = check_only(op, "gradient", (W,), reference=lambda x: x.abs().flatten())
-    assert result.status == "skipped" and "kernels have no backward" in result.message
+    assert result.status == "inconclusive" and "kernels have no backward" in result.message

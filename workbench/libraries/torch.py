@@ -45,10 +45,14 @@ def in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
+#: Whether this thread is inside `vmap`, `grad` or the like.
+in_transform = torch._C._are_functorch_transforms_active
+
+
 def has_no_values(tensor: Any) -> bool:
     """Whether it belongs to a transform or a compiler."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-    return not is_plain or bool(torch._C._are_functorch_transforms_active())
+    return not is_plain or in_transform()
 
 
 def to_host(tensor: Any) -> Array:

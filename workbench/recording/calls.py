@@ -44,6 +44,13 @@ class Call(text.Suggesting):
     def attrs(self) -> dict[str, Any]:
         return self._example.arguments()[1]
 
+    def _count(self, *extents: tuple[float, float] | None) -> None:
+        """One more call, with the extents of its first float input and output."""
+        self.count += 1
+        for each, ends in zip(self._ranges, extents, strict=True):
+            if ends and (ends[0] < each[0] or ends[1] > each[1]):  # Which NaN is not.
+                each[:] = min(each[0], ends[0]), max(each[1], ends[1])
+
     def _place(self) -> str:
         return f"call {self._number}" + (self._layer and f", in {self._layer}")
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import sys
 import threading
 import time
@@ -91,8 +90,8 @@ def _nothing(_: Any) -> None:
 
 class Recorder:
     def __init__(self, op: Op, calls: Calls, lock: Any, limit: int, compare: bool) -> None:
-        self.op, self._calls, self._lock = op, calls, lock
-        self._limit, self._compare, self._tally = limit, compare, calls._tallies[op]
+        self.op, self._calls, self.lock = op, calls, lock
+        self._limit, self._compare, self.tally = limit, compare, calls._tallies[op]
         self._by_signature: dict[Any, Call] = {}
         #: The first call with each kind of trouble, and the one with the largest error.
         self._troubled: dict[str, Call] = {}
@@ -109,7 +108,7 @@ class Recorder:
 
     def around(self, program: Program, entry: Callable[..., Any]) -> Callable[..., Any]:
         """For an op in PyTorch or JAX."""
-        hosting, tally = program.definition.hosting, self._tally
+        hosting, tally = program.definition.hosting, self.tally
         is_torch = hosting.host.name == "torch"
         is_compiling = sys.modules["torch"].compiler.is_dynamo_compiling if is_torch else bool
 
@@ -117,7 +116,7 @@ class Recorder:
             if is_compiling():
                 tally.is_hidden = True
                 return entry(*args, **kwargs)
-            finish = self._begin(program, args, kwargs)
+            finish = self.begin(program, args, kwargs)
             try:
                 result = entry(*args, **kwargs)
             except Exception:
@@ -126,10 +125,20 @@ class Recorder:
             finish(values.arrays_in(result))
             return result
 
-        return run
+        writes = program.definition.schema.mutates or hosting.target.mutates
+        if not is_torch or self._compare or writes:
+            return run
+        from workbench.recording.repeats import with_shortcut
+
+        return with_shortcut(self, program, entry, run)
+
+    def settled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call | None]:
+        """The call that is kept for that signature, or None if none will be. Empty if unsure."""
+        call = self._by_signature.get(_key(args, kwargs, []))
+        return [call] if call or len(self._by_signature) >= self._limit else []
 
     def begin_native(self, instance: Instance, inputs: Ports[Any], attributes: Any) -> Finish:
-        finish = self._begin(instance.program, *_arguments(instance, inputs, attributes))
+        finish = self.begin(instance.program, *_arguments(instance, inputs, attributes))
         return lambda outputs: finish(outputs if outputs is None else flat(outputs))
 
     def note_upstream(self, inputs: Ports[Any], gradients: Ports[Any]) -> None:
@@ -154,10 +163,10 @@ class Recorder:
                 return None
         return call._example
 
-    def _begin(self, program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Finish:
+    def begin(self, program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Finish:
         arrays: list[Any] = []
-        key = values.signature(args, arrays), values.signature(kwargs, arrays) if kwargs else ()
-        tally, hosting = self._tally, program.definition.hosting
+        key = _key(args, kwargs, arrays)
+        tally, hosting = self.tally, program.definition.hosting
         if looking.active():
             return _nothing
         if any(map(values.has_no_values, arrays)):
@@ -173,7 +182,7 @@ class Recorder:
                 made.append(self._copy(program, args, kwargs, arrays))
             return made[0]
 
-        with self._lock:
+        with self.lock:
             tally.calls += 1
             number, call = tally.calls, self._by_signature.get(key)
             has_room = call is None and len(self._by_signature) < self._limit
@@ -196,15 +205,14 @@ class Recorder:
                 finite = all(values.is_finite(values.extent(each)) for each in arrays)
                 trouble = "it made NaN or infinity of finite inputs" if finite else ""
             error = None if expected is None or outputs is None else values.error(outputs, expected)
-            with self._lock:
+            with self.lock:
                 tally.seconds += seconds
                 mine = call if is_new else None
                 if trouble and trouble not in self._troubled and (mine or (example := copy())):
                     mine = self._troubled[trouble] = mine or self._keep(example, number)  # type: ignore[arg-type]
                     mine._trouble = trouble
                 if counted := mine or call:
-                    counted.count += 1
-                    _widen(counted._ranges, first, next(filter(None, ends), None))
+                    counted._count(first, next(filter(None, ends), None))
                 if error is not None:
                     mine = self._rank(mine, copy, number, error)
             if mine and outputs:
@@ -222,11 +230,11 @@ class Recorder:
             # Twice the inputs, to leave room for the upstream gradient.
             size = sum(map(values.size, [*arrays, *arrays, *own.values()]))
             if self._calls._bytes + size > self._calls._most_bytes:
-                self._tally.too_large += 1
+                self.tally.too_large += 1
                 return None
             example: Example = hosting.example(args, kwargs) if hosting else Example(args, kwargs)
         except (CallError, RuntimeError):
-            self._tally.unfit += 1
+            self.tally.unfit += 1
             return None
         if hosting and hosting.host.name == "torch":
             torch = sys.modules["torch"]
@@ -256,16 +264,14 @@ class Recorder:
         return call
 
 
+def _key(args: tuple[Any, ...], kwargs: dict[str, Any], arrays: list[Any]) -> Any:
+    return values.signature(args, arrays), values.signature(kwargs, arrays) if kwargs else ()
+
+
 def _arguments(instance: Instance, inputs: Ports[Any], attributes: Any) -> Any:
     """Defaults are left out, as in any example."""
     pairs = zip(instance.schema.attributes, attributes, strict=True)
     return instance.schema.arguments(inputs, {a.name: v for a, v in pairs if v is not a.default})
-
-
-def _widen(ranges: list[list[float]], *extents: tuple[float, float] | None) -> None:
-    for each, ends in zip(ranges, extents, strict=True):
-        if ends and not math.isnan(ends[0]):
-            each[:] = min(each[0], ends[0]), max(each[1], ends[1])
 
 
 def _await_upstream(example: Example, outputs: list[Any] | None) -> None:

@@ -13,7 +13,7 @@ from workbench.code.digests import is_tensor, torch_module
 from workbench.hosted import trees
 from workbench.schema.dtypes import is_inexact
 
-_PLAIN = (type(None), bool, int, float, str)
+PLAIN = (type(None), bool, int, float, str)
 #: Past this many elements, PyTorch's threads and wider vectors make up for its slow start.
 _SMALL = 2**16
 
@@ -27,7 +27,7 @@ def arrays_in(value: Any) -> list[Any]:
 def signature(value: Any, arrays: list[Any]) -> Any:
     """Something to look it up by. Its arrays are added to the list."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in PLAIN:
         return value if value == value else "nan"
     if is_tensor(value):
         arrays.append(value)
@@ -69,22 +69,24 @@ def is_recomputation() -> bool:
 def extent(array: Any) -> tuple[float, float] | None:
     """The least and the greatest of real floats, or NaN if there is one among them."""
     if is_tensor(array):
-        return _tensor_extent(array)
+        return tensor_extent(array)
     if not (isinstance(array.dtype, np.dtype) and is_inexact(array.dtype) and array.size):
         return None
     host = np.asarray(array)
     return None if host.dtype.kind == "c" else (float(host.min()), float(host.max()))
 
 
-def _tensor_extent(tensor: Any) -> tuple[float, float] | None:
+def tensor_extent(tensor: Any) -> tuple[float, float] | None:
     """Not through NumPy, since a tensor that it has viewed can never be resized."""
     torch, dtype, count = sys.modules["torch"], tensor.dtype, tensor.numel()
-    if not (count and dtype.is_floating_point and dtype.itemsize > 1 and _is_dense(tensor)):
+    if tensor.layout is not torch.strided or tensor.is_nested:
         return None
     is_usual = type(tensor) is torch.Tensor and dtype is torch.float32 and tensor.is_cpu
     is_quick = is_usual and count <= _SMALL and tensor.is_contiguous()
     if is_quick and (ends := _native.float_extent(tensor.data_ptr(), count)):
         return ends
+    if not (count and dtype.is_floating_point and dtype.itemsize > 1):
+        return None
     low, high = tensor.detach().aminmax()
     return low.item(), high.item()
 

@@ -200,7 +200,7 @@ class Beyond:
             return
         for style in ("zero", "negative", "negative"):
             yield (found := self._add(base, Twist("integers", only, style)))
-            if style == "zero" and found.is_refused_outright:
+            if style == "zero" and not found.backends:
                 yield self._add(self.family.original, Twist("integers", only, "one zero"))
         bounds = list(domain.bounds)[:4] if isinstance(domain, Integers) else []
         for name in (

@@ -104,11 +104,8 @@ def _copies(run: Run) -> list[list[Array]]:
 def _verdict(subject: Subject, case: Case) -> Verdict:
     verdict = _judged(subject, replace(case, upstream=()))
     if verdict.status == "failed" and subject.interprets and _hides_its_kernels(subject, case):
-        return Verdict(
-            "skipped",
-            "its Triton kernels have no backward, so autograd's gradient leaves them out",
-            partial=True,
-        )
+        reason = "its Triton kernels have no backward, so autograd's gradient leaves them out"
+        return Verdict("inconclusive", reason)
     if verdict.status != "failed" and case.upstream and not case.layouts:
         recorded = _judged(subject, case)
         return recorded if recorded.status == "failed" else verdict

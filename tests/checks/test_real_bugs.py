@@ -242,9 +242,14 @@ def positions(x, offsets):
             (np.arange(12) % 8,),
             by_expert,
         ),
+        (
+            lambda u, v, *, nodes=9: (u * nodes + v).astype(np.int64),
+            (INTS[0], INTS[1] - 1),
+            lambda u, v, *, nodes: u.astype(np.int64) * nodes + v,
+        ),
         (lambda x, at: positions(x, at[[0, -1]]), (X.ravel(), np.array([0, 12])), positions),
     ],
-    ids=["slot zero", "ids past 8 bits", "a second segment"],
+    ids=["slot zero", "ids past 8 bits", "products past 32 bits", "a second segment"],
 )
 def test_indices_go_beyond_the_examples(bench, check_only, faulty, args, reference):
     result = check_only(wb.op(faulty, name="f"), "reference", args, reference=reference)

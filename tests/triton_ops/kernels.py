@@ -265,3 +265,28 @@ def segment_sums(x, offsets):
     block = max(32, triton.next_power_of_2(4 * triton.cdiv(len(x), len(y))))
     _segments[(len(y),)](x.contiguous(), offsets.contiguous(), y, block)
     return y
+
+
+@triton.jit
+def _tally(places, counts):
+    tl.atomic_add(counts + tl.load(places + tl.program_id(0)), 1)
+
+
+def tally(places, size):
+    places, counts = places.flatten().contiguous(), torch.zeros(size, dtype=torch.int32)
+    _tally[(len(places),)](places, counts)
+    return counts
+
+
+@triton.jit
+def _mean(x, y, n):
+    total = tl.zeros([], x.dtype.element_ty)
+    for i in range(n):
+        total += tl.load(x + i)
+    tl.store(y, total.to(tl.float32) / n)
+
+
+def mean(x):
+    assert x.dtype != torch.bfloat16 and x.ndim == 1
+    _mean[(1,)](x.contiguous(), y := x.new_empty(()), len(x))
+    return y

@@ -21,7 +21,17 @@ def call(name, fault):
     def segment_sums(x, offsets):
         return torch.stack([each.sum() for each in x.split(offsets.diff().tolist())])
 
+    def padded(ids):
+        assert ids.ndim == 1 and ids.min() >= -1 and ids.max() < 10
+        return kernels.tally(ids, 10)
+
+    def bins(x, top=7.0):
+        return kernels.tally((x[(x >= 0) & (x <= top)] / top * 4).long(), 4)
+
     return {
+        "padded": (padded, (LABELS.abs() % 10,), lambda v: v[v >= 0].bincount(minlength=10).int()),
+        "bins": (bins, (W,), lambda x, top: x.histc(4, 0, top).int()),
+        "mean": (kernels.mean, (W,), None),
         "smooth": (lambda x, steps=1: kernels.smooth(x, steps, fault), (W,), None),
         "squares": (lambda x: kernels.in_place(x, True), (W,), None),
         "segments": (kernels.segment_sums, (W, torch.tensor([0, 3, 9, 16])), segment_sums),
@@ -75,6 +85,9 @@ def test_a_correct_op_passes(name):
         ("smooth", "one buffer", "races", r"reads 'x'.*steps=2"),
         ("smooth", "half even", "memory", r"loads outside 'x', which has shape \(32,\)"),
         ("squares", "", "memory", "updates 'x' in place.*restore_value=.'x'"),
+        ("padded", "", "memory", "outside 'counts'.*offset -1"),
+        ("bins", "", "memory", "outside 'counts'.*offset 4"),
+        ("mean", "", "precision", "is inf in float16"),
         ("segments", "", "reference", "output"),
         ("softmax", "one block", "memory", "elements of 'y_ptr' unwritten.*by program 0"),
         ("softmax", "short grid", "memory", "unwritten, the first at .64, 0"),

@@ -3,6 +3,7 @@
 Only the reference can say whether they are in the op's domain.
 """
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -10,12 +11,13 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.checks.case import Doubt, is_real
-from workbench.checks.cases import attributes, twists
+from workbench.checks.cases import attributes, trust, twists
 from workbench.checks.cases.admission import Admission
 from workbench.checks.cases.explorer import Explorer
 from workbench.checks.cases.family import Recipe
 from workbench.checks.cases.twists import Twist
 from workbench.checks.cases.values import Integers
+from workbench.checks.lab import Crash
 from workbench.schema.schema import labelled
 
 Steps = Iterator[object]
@@ -203,12 +205,8 @@ class Beyond:
             if style == "zero" and not found.backends:
                 yield self._add(self.family.original, Twist("integers", only, "one zero"))
         bounds = list(domain.bounds)[:4] if isinstance(domain, Integers) else []
-        for name in (
-            each for each in bounds if isinstance(each, str) and each not in self.family.tied
-        ):
-            many = replace(base, fitted=False)  # As of experts, whose ids pass 8 bits.
-            for count in (200, 300):
-                yield self._add(many, Twist("integers", only, count), attrs={name: count})
+        for name in (b for b in bounds if isinstance(b, str) and b not in self.family.tied):
+            yield from self._larger_counts(name, base, index)
         for by in [self.family.rank] if attributes.is_axis(self.names[index]) else bounds:
             yield self._add(base, Twist("shift", only, by))
         shapes, is_data = self._probe(base).output_shapes, not _BOUNDED.search(self.names[index])
@@ -228,6 +226,17 @@ class Beyond:
                 for style in ends:
                     yield self._add(base, *cast, Twist("integers", only, style), doubt=doubt)
 
+    def _larger_counts(self, name: str, base: Recipe, index: int) -> Steps:
+        """As of experts or nodes, with ids past 8 bits, and products of ids past 32."""
+        domains = enumerate(self.family.domains)
+        ids = tuple(i for i, each in domains if isinstance(each, Integers) and name in each.bounds)
+        shapes = self._probe(base).output_shapes
+        for count in (200, 300, 3000, 100_000) if index == ids[0] else ():
+            twist = Twist("integers", ids, count)
+            yield (found := self._add(base, twist, attrs={name: count}, fitted=False))
+            if count > 200 and (found.costly or found.output_shapes != shapes):
+                return
+
     def _planted(self) -> Steps:
         """Data with the very numbers that the code tests it for."""
         explorer = self.explorer
@@ -237,6 +246,14 @@ class Beyond:
             numbers = labels if array.dtype.kind in "iu" else limits * (i == 0)
             for number in list(dict.fromkeys(numbers))[:4]:
                 yield self._add(self.medium, Twist("plant", (i,), number), values="tied")
+            if array.dtype.kind == "i" and 0 in explorer.theirs.numbers:
+                marked = [Twist("plant", (i,), number) for number in (-1, -2)]
+                made = [
+                    self.family.make(replace(self.family.original, twists=(t,))) for t in marked
+                ]
+                with contextlib.suppress(Crash):
+                    if explorer.lab.run(trust.gives_the_same, *made):  # So they mark padding.
+                        yield self._add(self.family.original, marked[0], seed=0)
 
     def _not_finite(self) -> Steps:
         masks = [i for i in self.reals if re.search("mask|bias|score|logit", self.names[i])]

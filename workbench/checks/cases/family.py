@@ -282,7 +282,7 @@ class Family:
         stick = self.example.yardstick
         if not stick.epsilon < cases.HALF < cases.epsilon(arrays):
             return False
-        if self.widens and recipe.values in ("larger", "equal"):
+        if self.widens and recipe.values in ("larger", "equal", "offset"):
             return False
         short = all(size <= 16 for a in arrays for size in a.shape)
         return not (recipe.values == "usual" and short and 0.05 <= stick.input_scale <= 10)

@@ -60,9 +60,9 @@ def many_tiles(explorer: Explorer) -> Iterator[object]:
         yield case and explorer.lab.run(_is_affordable, case) and explorer.add(recipe)
 
 
-def sums_in_half(explorer: Explorer) -> bool:
-    """Whether it does so for half precision inputs, which takes a long sum to go wrong."""
-    case = explorer.family.make(replace(explorer.small, dtype="bfloat16"))
+def sums_in_half(explorer: Explorer, dtype: str) -> bool:
+    """Whether it does so for inputs of that dtype, which takes a long sum to go wrong."""
+    case = explorer.family.make(replace(explorer.small, dtype=dtype))
     return case is not None and explorer.lab.run(_sums_in_half, case)
 
 

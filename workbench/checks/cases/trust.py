@@ -39,6 +39,15 @@ def is_trusted(subject: Subject, family: Family, recipe: Recipe) -> bool:
         return False
 
 
+def gives_the_same(subject: Subject, one: Case | None, other: Case | None) -> bool:
+    """Whether the reference takes both, and makes no difference between them."""
+    try:
+        ours, theirs = (reference_arrays(subject, case) for case in (one, other) if case)
+    except Exception:
+        return False
+    return all(map(np.array_equal, ours, theirs))
+
+
 def _close(a: Array, b: Array, tolerance: float = 1e-3) -> bool:
     return a.shape == b.shape and bool(np.allclose(widen(a), widen(b), tolerance, tolerance))
 

@@ -99,12 +99,14 @@ class Variations:
         yield from self._sizes(index, _FIRST_SIZES[: 5 if self.explorer.frugal else None])
         # A sum in half precision takes some hundreds of terms to go wrong.
         is_half = self.family.example.yardstick.epsilon > cases.HALF and bool(self.explorer.blocks)
-        least = 1025 * (is_half or (self.family.widens and sums_in_half(self.explorer)))
+        least = 1025 * (is_half or (self.family.widens and sums_in_half(self.explorer, "bfloat16")))
         longest = self.small.resized(self.family.ties[index].at(max(least, *self._ran[index])))
         yield self.add(longest, values="positive", dtype=self._low)
         # A sum of equal terms stops growing at 256 of them in bfloat16, and at 2048 in float16.
         if not (self.family.widens and self.add(longest, values="equal", dtype="bfloat16").runs):
             yield self.add(longest, values="equal", dtype="float16")
+            if self.family.widens and sums_in_half(self.explorer, "float16"):  # It may overflow.
+                yield self.add(longest, values="offset", dtype="float16")
 
     def _other_sizes(self, index: int) -> Steps:
         given = self.family.ties[index].size(self.family.sizes)

@@ -61,4 +61,10 @@ def _obstacle(subject: Subject) -> str:
     return "" if applies else "the op has no C++, Triton or raw-address kernel"
 
 
-CHECK = Check(_verdict, "the kernel stays in bounds", _obstacle, takes=lambda case: not case.twists)
+CHECK = Check(
+    _verdict,
+    "the kernel stays in bounds",
+    _obstacle,
+    # A kernel need not provide for the rest, but a planted value is one that the code names.
+    takes=lambda case: {*case.twists} <= {"plant"},
+)

@@ -290,3 +290,35 @@ def mean(x):
     assert x.dtype != torch.bfloat16 and x.ndim == 1
     _mean[(1,)](x.contiguous(), y := x.new_empty(()), len(x))
     return y
+
+
+@triton.jit
+def _masked_mean(x, keep, y, n, BLOCK: tl.constexpr):
+    total, count = 0.0, 0.0
+    for start in range(0, n, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        kept = tl.load(keep + at, at < n, 0) != 0
+        count += tl.sum(kept.to(tl.float32))
+        total += tl.sum(tl.where(kept, tl.load(x + at, kept, 0) - total, 0)) / count
+    tl.store(y, total)
+
+
+def masked_mean(x, keep):
+    """It divides by zero if the whole first block is masked."""
+    assert x.dtype == torch.float32 and x.ndim == 1 and keep.shape == x.shape and keep.any()
+    _masked_mean[(1,)](x.contiguous(), keep.contiguous(), y := x.new_empty(()), len(x), 64)
+    return y
+
+
+@triton.jit
+def _row_blocks(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * n + tl.arange(0, BLOCK)
+    for _ in range(30):
+        tl.store(y + at, tl.load(x + at, tl.arange(0, BLOCK) < n), tl.arange(0, BLOCK) < n)
+
+
+def slow_copy(x):
+    """It is slow to interpret at any size, and stops after one block."""
+    (rows, n), y = x.shape, torch.zeros(x.shape, dtype=x.dtype)
+    _row_blocks[(rows,)](x.contiguous(), y, n, 512)
+    return y

@@ -31,6 +31,8 @@ def call(name, fault):
     return {
         "padded": (padded, (LABELS.abs() % 10,), lambda v: v[v >= 0].bincount(minlength=10).int()),
         "bins": (bins, (W,), lambda x, top: x.histc(4, 0, top).int()),
+        "masked mean": (kernels.masked_mean, (W, W > 0), lambda x, keep: x[keep].mean()),
+        "slow copy": (kernels.slow_copy, (X,), torch.clone),
         "mean": (kernels.mean, (W,), None),
         "smooth": (lambda x, steps=1: kernels.smooth(x, steps, fault), (W,), None),
         "squares": (lambda x: kernels.in_place(x, True), (W,), None),
@@ -88,6 +90,8 @@ def test_a_correct_op_passes(name):
         ("padded", "", "memory", "outside 'counts'.*offset -1"),
         ("bins", "", "memory", "outside 'counts'.*offset 4"),
         ("mean", "", "precision", "is inf in float16"),
+        ("masked mean", "", "reference", "nan.*False over the start of each row"),
+        ("slow copy", "", "reference", r"\(1, 513\)"),
         ("segments", "", "reference", "output"),
         ("softmax", "one block", "memory", "elements of 'y_ptr' unwritten.*by program 0"),
         ("softmax", "short grid", "memory", "unwritten, the first at .64, 0"),

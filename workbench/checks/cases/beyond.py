@@ -46,7 +46,8 @@ class Beyond:
             return [self._ranks(), *others]
         integers = [i for i, array in enumerate(self.arrays) if array.dtype.kind in "iu"]
         kinds = self._ranks(), self._attributes(), self._dtypes(), self._shapes(), self._multiples()
-        return [*kinds, self._planted(), self._not_finite(), *map(self._integers, integers[:6])]
+        values = self._planted(), self._not_finite(), self._padded_masks()
+        return [*kinds, *values, *map(self._integers, integers[:6])]
 
     def later(self) -> list[Steps]:
         if not (self.arrays and self.subject.reference) or self.explorer.frugal:
@@ -254,6 +255,15 @@ class Beyond:
                 with contextlib.suppress(Crash):
                     if explorer.lab.run(trust.gives_the_same, *made):  # So they mark padding.
                         yield self._add(self.family.original, marked[0], seed=0)
+
+    def _padded_masks(self) -> Steps:
+        """A kernel that works in blocks meets one that is wholly masked."""
+        for i, array in enumerate(self.arrays if self.subject.uses_addresses else ()):
+            for tie in (t for t in self.family.ties if (i, array.ndim - 1) in t.members):
+                for size, value in itertools.product((200, 3000), (False, True)):
+                    recipe = self._with(i).resized(tie.at(size))
+                    if array.dtype == bool and self.family.elements(recipe.sizes) < 30_000:
+                        yield self._add(recipe, Twist("padding", (i,), value))
 
     def _not_finite(self) -> Steps:
         masks = [i for i in self.reals if re.search("mask|bias|score|logit", self.names[i])]

@@ -43,6 +43,9 @@ class Twist(NamedTuple):
                 return _integers(array, style, rng)
             case "shift", by:
                 return array - sizes.get(by, by) if array.dtype.kind == "i" else None
+            case "padding", value:
+                is_padding = np.arange(array.shape[-1]) < array.shape[-1] * 3 // 4
+                return np.broadcast_to(is_padding == value, array.shape).copy()
             case "plant", value:
                 return _planted(array, value, rng)
         return _not_finite(array.copy(), self.value, rng) if array.size > 1 else None
@@ -50,6 +53,7 @@ class Twist(NamedTuple):
     def __str__(self) -> str:
         words = {"shift": "negative indices", "plant": f"the value {self.value}"}
         words["integers"] = _INTEGER_WORDS.get(str(self.value), f"integers near {self.value}")
+        words["padding"] = f"{self.value} over the start of each row"
         words["nonfinite"] = str(self.value)
         return words.get(self.kind, "")
 

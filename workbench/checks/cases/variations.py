@@ -72,6 +72,10 @@ class Variations:
                 if found.is_clean and size == 2 * max(blocks) + 3:
                     self.add(recipe, configuration=chosen, values="tied")
                 yield found
+            elif size == max(blocks) + 1 and not index:  # The second block is worth a thinner case.
+                thin = self.explorer.square(2).resized(tie.at(size))
+                is_small = family.elements(thin.sizes) <= self._most
+                yield is_small and not self.probe(thin).costly and self.add(thin)
         several = self.explorer.square(max(blocks, default=0) + 3)
         if len(family.ties) > 1 and family.elements(several.sizes) <= 2 * self._most:
             yield self.add(several, configuration=chosen)

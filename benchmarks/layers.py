@@ -173,7 +173,7 @@ def compare(name: str, layer: Layer, threads: int) -> float:
     }
     for call in rivals.values():
         np.testing.assert_allclose(call(), rivals["PyTorch"](), 1e-4, 1e-5)
-    times = best(functions({k: rivals[k] for k in ("PyTorch", "workbench")}), 100, 10)
+    times = best(functions({k: rivals[k] for k in ("PyTorch", "workbench")}), 100, 30)
     times |= best(functions({k: rivals[k] for k in ("Numba", "torch.compile")}), 10, 10)
     report(f"{name} on 512x1024, threads: {threads}", times, {"workbench": 0.8})
     return times["workbench"] / times["PyTorch"]

@@ -1,9 +1,7 @@
 """What capturing and recording cost a real model."""
 
-import contextlib
+import itertools
 import time
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,31 +14,28 @@ from benchmarks.timing import report
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-@contextlib.contextmanager
-def captured() -> Iterator[Any]:
-    with wb.Workbench():
-        yield wb.capture(LlamaRMSNorm)
-
-
-@contextlib.contextmanager
-def recording() -> Iterator[Any]:
-    with captured() as norm, wb.record(norm, limit=1):
-        yield norm
-
-
 def run() -> None:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     ids = torch.arange(32)[None]
-    rivals = {"plain": contextlib.nullcontext, "captured": captured, "recording": recording}
-    times: dict[str, list[float]] = {name: [] for name in rivals}
-    for name, setting in list(rivals.items()) * 100:
-        with setting(), torch.no_grad():
-            model(ids)  # It also reaches the limit of the recording.
-            start = time.perf_counter()
-            model(ids)
-            times[name].append(time.perf_counter() - start)
-    # The machine's speed drifts by more than these targets, so each is taken against its own round.
+    norms = [each for each in model.modules() if type(each) is LlamaRMSNorm]
+    # The machine's speed drifts by more than the targets. With a class for each rival, their
+    # passes can follow each other at once, and each is taken against the plain one of its round.
+    classes = {
+        name: type(name, (LlamaRMSNorm,), {"forward": LlamaRMSNorm.forward})
+        for name in ("plain", "captured", "recording")
+    }
+    times: dict[str, list[float]] = {name: [] for name in classes}
+    with wb.Workbench(), torch.no_grad():
+        wb.capture(classes["captured"])
+        with wb.record(wb.capture(classes["recording"]), limit=1) as calls:
+            for name in itertools.chain(*list(itertools.permutations(classes)) * 50):
+                for norm in norms:
+                    norm.__class__ = classes[name]
+                start = time.perf_counter()
+                model(ids)
+                times[name].append(time.perf_counter() - start)
+    assert calls[0].count == len(norms) * len(times["recording"])
     plain = np.array(times["plain"])
     medians = {name: np.median(each / plain) * np.median(plain) for name, each in times.items()}
     targets = {"captured": 1.02, "recording": 1.05}

@@ -9,11 +9,11 @@ import triton.language as tl
 from liger_kernel.ops.rms_norm import LigerRMSNormFunction
 from liger_kernel.ops.softmax import LigerSoftmaxFunction
 from triton.runtime.interpreter import InterpretedFunction
+from workbench.interpreter.inspection import Inspection, inspecting
 
 import workbench as wb
 from benchmarks.calls import import_times
 from benchmarks.timing import best, functions, report
-from workbench.interpreter.inspection import Inspection, inspecting
 
 
 def silu_rows(x, y, n, BLOCK: tl.constexpr):

@@ -61,16 +61,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.heavy)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    """No verdict depends on the machine's load, in a notebook's kernel either.
-
-    The kernels of the real model's notebook get their generated cases in test_models.py.
-    """
-    is_shared = item.path.name == "real_model.ipynb"
-    os.environ["WORKBENCH_CHECK_SECONDS"] = "1e-9" if is_shared else "inf"
-
-
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -83,10 +73,10 @@ def kernel_cache(tmp_path_factory):
 def check_only():
     """One check's result for an op. The others are waived, which saves their time."""
     import workbench as wb
-    from workbench.checks.properties import CHECKS
+    from workbench.runtime.examples import CHECK_NAMES
 
     def run(op, name, *args, **options):
-        for other in CHECKS.keys() - {name}:
+        for other in set(CHECK_NAMES) - {name}:
             op.waive(other, "another check is being tested")
         return wb.check(op, *args, **options)[name]
 

@@ -1,4 +1,4 @@
-"""A progress bar for a run that turns out to be long. It leaves nothing behind."""
+"""A progress bar for a run that is not over at once. It leaves nothing behind."""
 
 import threading
 import time
@@ -7,9 +7,11 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, Self
 
+from workbench.checks.findings import Finding
 from workbench.runtime.cells import notebook
 
-DELAY = 1.5
+DELAY = 0.5
+_STAGES = 5
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 #: A picture of one clear pixel, which nbval does not compare either.
 _NOTHING = (
@@ -21,35 +23,48 @@ listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", defa
 
 
 class Progress:
-    def __init__(self, title: str, stages: int) -> None:
-        self._title, self._stages, self._done, self._stage = title, stages, 0, ""
+    def __init__(self, title: str, tell: Callable[[str], None] | None = None) -> None:
+        """`tell` gets the words in place of a bar."""
+        self._title, self._tell, self.cases = title, tell or listener.get(), 0
+        self._done, self._stage, self._failure = 0, "trying the examples", ""
         # A thread's output would land in whichever cell is running.
-        shown = threading.current_thread() is threading.main_thread()
-        shown &= listener.get() is None
-        self._due = time.monotonic() + DELAY if shown else float("inf")
+        is_shown = threading.current_thread() is threading.main_thread() and not self._tell
+        self._due = time.monotonic() + DELAY if is_shown or self._tell else float("inf")
+        self._due -= DELAY if self._tell else 0
         self._bar: Any = None
         self._display: Any = None
 
     def begin(self, stage: str) -> None:
-        self._done += bool(self._stage)
-        self._stage = stage
+        self._done, self._stage = min(self._done + 1, _STAGES - 1), stage
         self.tick()
 
+    def show(self, failure: Finding) -> None:
+        """Show the first failure while the search goes on."""
+        if not self._failure:
+            self._failure = f"{failure.check} fails: {failure.message.splitlines()[0]}"
+            self._due = (
+                min(self._due, time.monotonic())
+                if self._bar is not None or self._tell
+                else self._due
+            )
+            self.tick()
+
     def tick(self) -> None:
-        if tell := listener.get():
-            tell(f"{self._title}: {self._stage} ({self._done + 1} of {self._stages})")
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + 0.2
+        words = self._failure or f"{self._stage}{f', {self.cases} cases' if self.cases else ''}"
+        if self._tell:
+            return self._tell(f"{self._title}: {words}")
         self._bar = self._open() if self._bar is None else self._bar
         self._bar.n = self._done
-        self._bar.set_postfix_str(self._stage)
+        self._bar.set_postfix_str(words)
 
     def _open(self) -> Any:
         from tqdm import tqdm
 
-        options: dict[str, Any] = {"desc": self._title, "total": self._stages, "leave": False}
-        options["bar_format"] = "{desc} {bar:20} {n}/{total} [{elapsed}{postfix}]"
+        options: dict[str, Any] = {"desc": self._title, "total": _STAGES, "leave": False}
+        options["bar_format"] = "{desc} {bar:10} [{elapsed}{postfix}]"
         if not (notebook.connect() and _is_a_kernel()):
             return tqdm(**options, disable=None)  # Only on a terminal, and not in a log.
         from IPython.display import display

@@ -1,69 +1,119 @@
-"""Telling an op that declines a call from one that fails on it by accident."""
+"""Telling code that declines a call from code that fails on it by accident."""
 
 import dis
+import enum
 import re
 import sys
 import traceback
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from workbench.code import origins
 from workbench.errors import ContractError, CrashError, WorkbenchError
+from workbench.interpreter.observers import OutOfBounds
 
+#: What ops are written with, and what those load.
 _LIBRARIES = {"numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "triton", "workbench"}
+_LIBRARIES |= {"numba", "llvmlite", "sympy", "mpmath", "networkx", "torchgen", "opt_einsum"}
+_LIBRARIES |= {"typing_extensions", "filelock", "cloudpickle", *sys.stdlib_module_names}
 _USUAL = (ValueError, TypeError, AssertionError, NotImplementedError)
 _ASSERTING = re.compile(r"_check_with$|_assert$|assert_")
 _NO_SUCH_DTYPE = re.compile(
     r"unsupported in linalg|not implemented for|data type.* not supported|No matching signature"
-    r"|[Uu]nsupported (dtype|data ?type)|[Ee]xpected dtype"
+    r"|[Uu]nsupported (dtype|data ?type)|[Ee]xpected dtype|ufunc .* not supported for"
+)
+_NO_MEMORY = re.compile(r"allocate memory|[Oo]ut of memory|bad_alloc|RESOURCE_EXHAUSTED")
+_NO_DERIVATIVE = re.compile(
+    r"no autograd formula|derivative for .* is not implemented|must implement|not differentiable"
+    r"|[Dd]ifferentiation (rule|does not|not)|not support JVP|Linearization failed|[Tt]ranspose rule"
 )
 
 
+class TooCostly(BaseException):
+    """A run has passed its allowance of work. The code that it stops does not catch it."""
+
+
+class Kind(enum.Enum):
+    #: The code's own `raise` or `assert`.
+    DECLINED = enum.auto()
+    #: A library has no code for the dtype, or for the derivative.
+    LACKING = enum.auto()
+    #: A library refused what the code asked of it.
+    LIBRARY = enum.auto()
+    #: Triton cannot compile the kernel.
+    UNCOMPILED = enum.auto()
+    ACCIDENT = enum.auto()
+    CONTRACT = enum.auto()
+    READ_ONLY = enum.auto()
+    OUT_OF_BOUNDS = enum.auto()
+    #: It needs more memory or work than a case may have.
+    COSTLY = enum.auto()
+
+
+class Raised(NamedTuple):
+    kind: Kind
+    error: BaseException
+
+    @property
+    def declines(self) -> bool:
+        return self.kind in (Kind.DECLINED, Kind.LACKING)
+
+    @property
+    def headline(self) -> str:
+        return str(self).partition("\n")[0]
+
+    def __str__(self) -> str:
+        error, said = self.error, str(self.error)
+        if type(error).__module__ == "triton.compiler.errors":  # Its reason comes after the source.
+            inner = (each for each in (error.__cause__, error) if each)
+            reason = next((text for e in inner if (text := getattr(e, "error_message", e))), "")
+            said = f"{reason}\n{said.removesuffix(str(reason))}".strip()
+        return f"{type(error).__name__}: {said}".rstrip(": .")
+
+
 def is_library(namespace: Mapping[str, Any]) -> bool:
-    """Whether a module's globals are those of something that ops are written with."""
-    package = str(namespace.get("__name__")).partition(".")[0]
-    known = package in _LIBRARIES or package in sys.stdlib_module_names
-    return known and not origins.is_users(namespace)
+    """True if a module's globals are those of something that ops are written with."""
+    name = str(namespace.get("__name__"))
+    return name.partition(".")[0] in _LIBRARIES and (
+        getattr(sys.modules.get(name), "__dict__", None) is namespace
+    )
 
 
-def is_write(error: BaseException) -> bool:
-    """Whether it is NumPy refusing a write to an input."""
-    return isinstance(error, ValueError | TypeError) and "read-only" in str(error)
+def classify(error: BaseException, refusals: tuple[type[Exception], ...]) -> Raised:
+    """`refusals` are the errors with which the op's library refuses a call."""
+    return Raised(_kind(error, refusals), error)
 
 
-def is_deliberate(error: BaseException) -> bool:
-    """Whether the code itself raised or asserted it, or it says that a dtype is not supported."""
-    if isinstance(error, ContractError | CrashError) or is_write(error):
-        return False
-    if type(error).__module__ == "triton.compiler.errors":  # No kernel takes every dtype and size.
-        return True
-    if isinstance(error, WorkbenchError) or _NO_SUCH_DTYPE.search(str(error)):
-        return True
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if any(_ASSERTING.match(frame.f_code.co_name) for frame in frames):
-        return True
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or is_library(last.tb_frame.f_globals):
-        return False
-    # `rows, columns = x.shape` is as good as an assertion.
-    step = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
-    return step.startswith(("RAISE_VARARGS", "UNPACK_"))
-
-
-def could_be_deliberate(error: BaseException) -> bool:
-    """With no reference to ask, an error of the usual types has the benefit of the doubt."""
-    usual = isinstance(error, _USUAL) and not (isinstance(error, ContractError) or is_write(error))
-    return usual or is_deliberate(error)
-
-
-def spell_error(error: BaseException) -> str:
-    said = str(error)
-    if type(error).__module__ == "triton.compiler.errors":  # Its reason comes after the source.
-        inner = (each for each in (error.__cause__, error) if each)
-        reason = next(
-            (text for each in inner if (text := getattr(each, "error_message", each))), ""
-        )
-        said = f"{reason}\n{said.removesuffix(str(reason))}".strip()
-    return f"{type(error).__name__}: {said}".rstrip(": .")
+def _kind(error: BaseException, refusals: tuple[type[Exception], ...]) -> Kind:
+    said, home = str(error), type(error).__module__
+    if isinstance(error, OutOfBounds):
+        return Kind.OUT_OF_BOUNDS
+    if isinstance(error, ContractError | CrashError):
+        return Kind.CONTRACT if isinstance(error, ContractError) else Kind.ACCIDENT
+    steps = list(traceback.walk_tb(error.__traceback__))
+    own = [frame for frame, _ in steps if not is_library(frame.f_globals)]
+    if own and own[-1] is steps[-1][0]:
+        last = error.__traceback__
+        while last and last.tb_next:
+            last = last.tb_next
+        step = dis.opname[own[-1].f_code.co_code[last.tb_lasti if last else 0]]
+        # `rows, columns = x.shape` is as good as an assertion.
+        if step.startswith(("RAISE_VARARGS", "UNPACK_")):
+            return Kind.DECLINED
+    if isinstance(error, MemoryError | TooCostly) or _NO_MEMORY.search(said):
+        return Kind.COSTLY
+    if isinstance(error, ValueError | TypeError) and "read-only" in said:
+        return Kind.READ_ONLY
+    if home == "triton.compiler.errors":
+        causes = (type(each).__name__ for each in (error, error.__cause__))
+        return Kind.DECLINED if "CompileTimeAssertionFailure" in causes else Kind.UNCOMPILED
+    if _NO_SUCH_DTYPE.search(said) or _NO_DERIVATIVE.search(said):
+        return Kind.LACKING
+    libraries = (frame for frame, _ in steps if is_library(frame.f_globals))
+    if isinstance(error, WorkbenchError) or any(
+        _ASSERTING.match(f.f_code.co_name) for f in libraries
+    ):
+        return Kind.DECLINED
+    if isinstance(error, _USUAL + refusals) or home.startswith("numba."):
+        # With no frame of its own, the code is compiled, or is itself a library's function.
+        return Kind.LIBRARY if own else Kind.DECLINED
+    return Kind.ACCIDENT

@@ -3,80 +3,107 @@
 import copy
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench import errors
+from workbench.calls.call import Call
+from workbench.calls.numbers import differences, spell_number, widen
+from workbench.calls.runner import Arguments, Runner
 from workbench.cards import plain
-from workbench.cards.model import Card, Code, Shown, Stack, Table, Tags, Value
+from workbench.cards.model import Card, Code, HeatMap, Shown, Stack, Table, Tags, Value
 from workbench.checks import reproducer
-from workbench.checks.case import CONTIGUOUS, widen
-from workbench.checks.coverage import NO_TIME, Coverage
-from workbench.checks.properties.rounding import differences
-from workbench.checks.properties.verdict import Verdict, spell_number
+from workbench.checks.coverage import Coverage
+from workbench.checks.findings import Finding, Scales
 from workbench.checks.reproducer import Origin
-from workbench.checks.twins import as_called, reworded
 from workbench.code.listing import spell_value
 from workbench.live import text
 from workbench.runtime.examples import Example
 from workbench.saving.values import Unwritable
 from workbench.schema.dtypes import Array, is_inexact
-from workbench.schema.schema import Schema, labelled
 
 #: Of the JSON formats.
 VERSION = 1
 _MOST_SHOWN, _MOST_IN_DATA = 12, 1000
 
 
-class Result(text.Suggesting):
-    """The outcome of one check.
+def sentence(words: str) -> str:
+    is_name = words.startswith(("infer ", "backward ", "float"))
+    is_ended = words.endswith((".", ":")) or "\n" in words  # It ends in a line of code.
+    return (words if is_name else words[0].upper() + words[1:]) + ("" if is_ended else ".")
+
+
+@dataclass(repr=False, eq=False)
+class Failure(text.Suggesting):
+    """One way in which an op fails a check.
 
     Attributes
     ----------
-    name : str
-    status : "passed", "failed", "skipped" or "inconclusive"
     message : str
+    case : tuple
+        The smallest failing `(args, attrs)`, on new arrays in the layouts that failed.
     """
 
-    def __init__(self, name: str, verdict: Verdict, schema: Schema, twin: Any = None) -> None:
-        if twin:
-            verdict = verdict._replace(message=reworded(verdict.message, twin))
-        self.name, self.status, self.message = name, verdict.status, verdict.message
-        self._verdict, self._schema, self._twin = verdict, schema, twin
+    _finding: Finding
+    _runner: Runner | None
+    _call: Call | None
+    #: Words for how the call differs from the example, and for its autotune configuration.
+    _apart: str = ""
+    _tuned: str = ""
+    #: The picture of the case as it was found, since a small one shows no pattern.
+    _pattern: HeatMap | None = None
+    _scales: Scales = Scales()  # noqa: RUF009
+    _seed: int = 0
+    _is_example: bool = False
+
+    def __post_init__(self) -> None:
+        finding, call = self._finding, self._call
+        where = f"Found on the {finding.kernel} backend." if finding.kernel else ""
+        more = " ".join(filter(None, [where, finding.cause and f"Likely cause: {finding.cause}."]))
+        message = sentence(finding.message)
+        self.message = message + (more and ("\n" if "\n" in message else " ") + more)
+        self._spelled = (
+            call.spell(self._runner.op.name) + self._tuned if call and self._runner else ""
+        )
+        self._kept: Arguments | None = None
 
     @property
-    def case(self) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        """The smallest failing `(args, attrs)`, on new arrays in the layouts that failed."""
-        call = self._verdict.case.arguments(self._schema) if self._verdict.case else None
-        return as_called(self._twin, *call) if call and self._twin else call
+    def case(self) -> Arguments | None:
+        return self._runner.arguments(self._call) if self._runner and self._call else self._kept
 
-    def _as_example(self) -> Example:
+    def __getstate__(self) -> dict[str, Any]:
+        """The runner holds the live op."""
+        call = self._call and Call(self._call.constants, self._call.tensors)
+        return vars(self) | {"_runner": None, "_call": call, "_kept": self.case}
+
+    def _as_example(self) -> Example | None:
         """For the playground, with the upstream gradient that it failed on."""
-        args, attrs = self.case or ((), {})
-        example, arrays = Example(args, attrs, lambda value: value), self._verdict.arrays
-        example.upstream = [each for name, each in arrays.items() if name.startswith("upstream")]
-        if (twin := self._twin) and (case := self._verdict.case):
-            own = twin.layout.fill(case.arrays, {})[1]
-            example.own = {k: twin.target.host.from_host(v, twin.device) for k, v in own.items()}
+        if not (self._runner and self._call) or any(
+            t.device == "meta" for t in self._call.tensors.values()
+        ):
+            return None
+        example = Example(*self._runner.arguments(self._call), lambda value: value)
+        example.upstream = [v for k, v in self._finding.arrays.items() if k.startswith("upstream")]
+        own = {k: t for k, t in self._call.tensors.items() if t.is_own}
+        example.own, example.autocast = self._runner.build(own), self._call.autocast
         return example
 
-    def _call(self) -> str:
-        return self._verdict.case.spell(self._schema) if self._verdict.case else ""
-
-    def _arrays(self) -> dict[str, Array]:
-        """The failing call's inputs, and what it got beside what was expected."""
-        case = self._verdict.case
-        inputs = labelled(self._schema.inputs, case.inputs) if case else {}
-        return {**{f"input {k}": v for k, v in inputs.items()}, **self._verdict.arrays}
+    def _inputs(self) -> dict[str, Any]:
+        tensors = self._call.tensors.items() if self._call else ()
+        return {label: each for label, each in tensors if each.role != "state"}
 
     def _evidence(self) -> str:
-        if not self._verdict.case:
+        if not self._spelled:
             return ""
-        lines = [f"Case: {self._call()}"]
-        lines += [f"Unlike the example: {self._verdict.apart}"] if self._verdict.apart else []
-        arrays = self._arrays() if self.status == "failed" else {}
+        lines = [f"Case: {self._spelled}"]
+        lines += [f"Unlike the example: {self._apart}"] if self._apart else []
+        inputs = list(self._inputs().items())[:_MOST_SHOWN]
+        arrays = {f"input {k}": t.values for k, t in inputs if t.device != "meta"} | dict(
+            self._finding.arrays
+        )
         width = max(map(len, arrays), default=0)
         got, start = arrays.get("got"), 0
         if got is not None and got.size > _MOST_SHOWN and got.shape == arrays["expected"].shape:
@@ -87,27 +114,78 @@ class Result(text.Suggesting):
             lines.append(f"  {name:{width}}  {_spell(array, start if is_alike else 0)}")
         return "\n".join(lines)
 
-    def _details(self) -> str:
-        return f"{self.message}\n{self._evidence()}".strip()
+    def _pictures(self) -> list[Value]:
+        small, large = self._finding.picture, self._pattern
+        if large and not (small and small.shape == large.shape):
+            return [small or "", large._replace(title=f"{large.title}, as it was first found")]
+        return [small or ""]
 
     def _to_dict(self) -> dict[str, Any]:
-        verdict, case = self._verdict, self._verdict.case
-        found: dict[str, Any] = {"status": self.status, "message": self.message, "case": None}
-        if case:
-            layouts = case.layouts or [CONTIGUOUS] * len(case.arrays)
-            inputs = zip(labelled(self._schema.inputs, case.inputs).items(), layouts, strict=True)
-            found["case"] = {
-                "call": self._call(),
-                "unlike_example": verdict.apart,
-                "inputs": {k: _as_data(a) | {"layout": layout} for (k, a), layout in inputs},
-                "attributes": {name: _plain(value) for name, value in case.attrs.items()},
-                "arrays": {name: _as_data(array) for name, array in verdict.arrays.items()},
-            }
-        return found
+        call, inputs = self._call, self._inputs().items()
+        given = {k: v for k, v in call.constants.items() if k not in call.defaulted} if call else {}
+        case = {
+            "call": self._spelled,
+            "unlike_example": self._apart,
+            "inputs": {k: _as_data(t.values) | {"layout": t.spell_layout()} for k, t in inputs},
+            "attributes": {name: _plain(value) for name, value in given.items()},
+            "arrays": {name: _as_data(array) for name, array in self._finding.arrays.items()},
+        }
+        return {"message": self.message, "case": case if call else None}
+
+    def __repr__(self) -> str:
+        return f"{self.message}\n{self._evidence()}".strip()
+
+
+class Result(text.Suggesting):
+    """The outcome of one check.
+
+    Attributes
+    ----------
+    name : str
+    status : "passed", "failed", "skipped" or "inconclusive"
+    message : str
+    failures : list
+        Each has a `message` and a `case`, and a cause of its own. The nearest to the example is first.
+    """
+
+    def __init__(
+        self, name: str, status: str, message: str, *, remarks: str = "", is_partial: bool = False
+    ) -> None:
+        self.name, self.status, self.message, self.failures = name, status, message, list[Failure]()
+        #: What limits a pass, which is in the message too, and whether it leaves something out.
+        self._remarks, self._is_partial = remarks, is_partial
+
+    @staticmethod
+    def of(name: str, failures: list[Failure]) -> "Result":
+        result = Result(name, "failed", failures[0].message)
+        result.failures = failures
+        return result
+
+    @property
+    def case(self) -> Arguments | None:
+        """The smallest `(args, attrs)` of the first failure."""
+        return self.failures[0].case if self.failures else None
+
+    def _details(self) -> str:
+        return "\nAlso: ".join(map(repr, self.failures)) or self.message
+
+    def _stack(self) -> Stack:
+        parts = (
+            [each.message, Code(each._evidence()), *each._pictures()] for each in self.failures
+        )
+        return Stack([each for part in parts for each in part] or [self.message])
+
+    def _to_dict(self) -> dict[str, Any]:
+        failures = [each._to_dict() for each in self.failures]
+        case = failures[0]["case"] if failures else None
+        return {"status": self.status, "message": self.message, "case": case, "failures": failures}
 
     def __eq__(self, other: object) -> bool:
-        same_words = isinstance(other, Result) and repr(self) == repr(other)
-        return same_words and self._verdict.picture == other._verdict.picture  # type: ignore[attr-defined]
+        if not (isinstance(other, Result) and repr(self) == repr(other)):
+            return False
+        return [each._pictures() for each in self.failures] == [
+            each._pictures() for each in other.failures
+        ]
 
     def __repr__(self) -> str:
         return f"{self.name} {self.status}: {self._details()}"
@@ -123,8 +201,10 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         results: Iterable[Result],
         coverage: Coverage | None = None,
         origin: Origin | None = None,
+        doubts: Sequence[str] = (),
     ) -> None:
-        self._op, self._revision = op, revision
+        """`doubts` say why it is inconclusive, unless it has failed."""
+        self._op, self._revision, self._doubts = op, revision, list(doubts)
         self._coverage, self._origin = coverage or Coverage(), origin
         self._results = {result.name: result for result in results}
 
@@ -134,29 +214,42 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         return [name for name, result in self.items() if result.status == "failed"]
 
     @property
+    def status(self) -> str:
+        """One of "passed", "failed" and "inconclusive", which means that too little was seen."""
+        return "failed" if self.failed else "inconclusive" if self._doubts else "passed"
+
+    @property
     def ok(self) -> bool:
-        """Whether no check failed. A report is true if it is ok."""
-        return not self.failed
+        """Whether it searched and found nothing. A report is true if it is ok."""
+        return self.status == "passed"
 
     def raise_if_failed(self) -> None:
-        """Raise an `AssertionError`, which is a `WorkbenchError` too, with every failure."""
+        """Unless it is ok, raise an `AssertionError`, which is a `WorkbenchError` too."""
         if self.failed:
             failures = "\n".join(repr(self[name]) for name in self.failed)
             raise errors.CheckError(f"[{self._op}] failed {', '.join(self.failed)}.\n{failures}")
+        if self._doubts:
+            raise errors.CheckError(f"[{self._op}] is inconclusive. {' '.join(self._doubts)}")
 
     def reproducer(self) -> str:
         """The text of a script that fails as the first failed check did, until the op is mended."""
         if not self.failed:
             raise errors.UnsupportedError(f"[{self._op}] no check failed, so nothing to reproduce.")
-        if self._origin is None:
+        failure = self[self.failed[0]].failures[0]
+        if not (self._origin and failure._runner and failure._call):
             raise errors.UnsupportedError(
                 f"[{self._op}] this report is a copy. Check the op again."
             )
-        result = self[self.failed[0]]
-        assert result._verdict.case
-        failure = result.name, result.message, result._verdict.case, result._schema, result._twin
+        failed = reproducer.Failed(
+            self.failed[0],
+            failure.message,
+            failure._call,
+            failure._scales,
+            failure._seed,
+            failure._is_example,
+        )
         try:
-            return reproducer.script(self._origin, *failure)
+            return reproducer.script(self._origin, failure._runner, failed)
         except Unwritable as error:
             raise errors.UnsupportedError(
                 f"[{self._op}] no script can be written: {error}."
@@ -169,6 +262,7 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
             "version": VERSION,
             "op": self._op,
             "revision": self._revision,
+            "status": self.status,
             "ok": self.ok,
             "failed": self.failed,
             "checks": {name: result._to_dict() for name, result in self.items()},
@@ -176,7 +270,8 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
                 {k: getattr(coverage, k) for k in ("dtypes", "ranks", "sizes", "attributes")}
             ),
             "declined": [{"call": call, "error": e} for e, call in coverage.declined.items()],
-            "not_tried": list(coverage.not_tried),
+            "set_aside": [{"call": call, "reason": e} for e, call in coverage.set_aside.items()],
+            "not_tried": coverage.not_tried(),
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -201,23 +296,20 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
 
     def _scope(self) -> dict[str, list[str]]:
         coverage = self._coverage
-        left = coverage.not_tried if self.ok else [] if coverage.is_whole else [NO_TIME]
+        left = [] if self.failed else coverage.not_tried()
         return {
-            "tried": coverage.tried() if self.ok else [],
+            "inconclusive": [] if self.failed else self._doubts,
+            "tried": [] if self.failed else coverage.tried(),
             "declined": [f"{call} ({error})" for error, call in coverage.declined.items()],
+            "set aside": [f"{call} ({reason})" for reason, call in coverage.set_aside.items()],
             "not tried": ["; ".join(left)] if left else [],
         }
 
     def _card(self) -> Card:
-        status = f"failed {', '.join(self.failed)}" if self.failed else "ok"
-        rows: list[list[Value]] = [
-            [
-                name,
-                Tags([r.status]),
-                Stack([r.message, Code(r._evidence()), *_pictures(r._verdict)]),
-            ]
-            for name, r in self.items()
-        ]
+        status = (
+            f"failed {', '.join(self.failed)}" if self.failed else "ok" if self.ok else self.status
+        )
+        rows: list[list[Value]] = [[name, Tags([r.status]), r._stack()] for name, r in self.items()]
         rows += [[label, "", Stack(lines)] for label, lines in self._scope().items() if lines]
         body = Table(("check", "status", "what it found"), rows)
         return Card("check of", self._op, f"revision {self._revision}", [status], body=body)
@@ -235,13 +327,6 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         for label, lines in self._scope().items():
             fields[label] = Stack(x for line in lines for x in textwrap.wrap(line, 86))
         return plain.card(self._card()._replace(fields=fields, body=""))
-
-
-def _pictures(verdict: Verdict) -> list[Value]:
-    small, large = verdict.picture, verdict.pattern
-    if large and not (small and small.shape == large.shape):
-        return [small or "", large._replace(title=f"{large.title}, as it was first found")]
-    return [small or ""]
 
 
 def _spell(array: Array, start: int) -> str:

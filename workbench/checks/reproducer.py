@@ -3,22 +3,26 @@
 import base64
 import io
 import os
+import re
 import sys
 import textwrap
 import zlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.checks.case import Case, is_real
+from workbench.calls.call import Call, Tensor, dense, storage_of
+from workbench.calls.runner import Runner
+from workbench.checks.findings import Scales
 from workbench.code import origins
 from workbench.kernels.cpp import CppKernel
+from workbench.libraries.nesting import Joiner
 from workbench.live.op import Op
 from workbench.saving import values, wrapped
 from workbench.saving.ops import OpScript
 from workbench.saving.values import Unwritable, joined
-from workbench.schema.dtypes import Array
-from workbench.schema.schema import Schema, labelled, nested
+from workbench.schema.dtypes import Array, is_inexact
 
 
 class Origin(NamedTuple):
@@ -28,6 +32,15 @@ class Origin(NamedTuple):
     reference: Any
     rtol: float | None
     atol: float | None
+
+
+class Failed(NamedTuple):
+    check: str
+    message: str
+    call: Call
+    scales: Scales
+    seed: int
+    is_example: bool
 
 
 class _Variable(str):
@@ -50,7 +63,12 @@ class _Script(OpScript):
 
     def _large(self, array: Array, hint: str) -> str:
         numpy = self.module("numpy")
-        if self.draws and is_real(array) and np.isfinite(array).all():
+        if (
+            self.draws
+            and is_inexact(array.dtype)
+            and array.dtype.kind != "c"
+            and np.isfinite(array).all()
+        ):
             self.has_drawn = True
             self.helper(f"rng = {numpy}.random.default_rng(0)")
             low, high = (f"{float(each):.6g}" for each in (array.min(), array.max()))
@@ -122,57 +140,95 @@ class _Script(OpScript):
         return expression
 
 
-def script(origin: Origin, check: str, message: str, case: Case, schema: Schema, twin: Any) -> str:
-    if any(array.size > values.MOST_INLINE for array in case.arrays):
+def script(origin: Origin, runner: Runner, failed: Failed) -> str:
+    tensors = failed.call.tensors.values()
+    if any(each.values.size > values.MOST_INLINE and each.device != "meta" for each in tensors):
         short = _Script(draws=True)
-        start, arguments = _write(short, origin, check, case, schema, twin)
+        start, arguments = _write(short, origin, runner, failed)
         if short.has_drawn and _fails(short, start, arguments, origin):
-            return _with_heading(short, schema.name, check, message)
-    _write(exact := _Script(draws=False), origin, check, case, schema, twin)
-    return _with_heading(exact, schema.name, check, message)
+            return _with_heading(short, runner.op.name, failed)
+    _write(exact := _Script(draws=False), origin, runner, failed)
+    return _with_heading(exact, runner.op.name, failed)
 
 
-def _with_heading(written: _Script, op: str, check: str, message: str) -> str:
-    words = f"{op} fails the {check} check. {message.splitlines()[0]}"
+def _with_heading(written: _Script, op: str, failed: Failed) -> str:
+    words = f"{op} fails the {failed.check} check. {failed.message.splitlines()[0]}"
     return "\n".join(f"# {line}" for line in textwrap.wrap(words, 86)) + f"\n{written.text()}"
 
 
+def _variables(written: _Script, call: Call, library: str) -> dict[str, _Variable]:
+    """Write each tensor with its strides and offset, and return the variables by label."""
+
+    def assign(hint: str, expression: str) -> _Variable:
+        name = _Variable(written.reserve(re.sub(r"\W+", "_", hint).strip("_"), object()))
+        written.blocks.append(f"{name} = {expression}")
+        return name
+
+    def spell(array: Array, label: str, tensor: Tensor) -> str:
+        if library != "torch":
+            return written.spell.numpy(array, label)
+        if tensor.device == "meta":
+            torch = written.module("torch")
+            return f'{torch}.empty({array.shape}, dtype={torch}.{array.dtype}, device="meta")'
+        return written.spell.torch(array, label, tensor.device or "cpu")
+
+    found, storages = dict[str, _Variable](), dict[str, _Variable]()
+    for label, tensor in ((k, t) for k, t in call.tensors.items() if not t.same):
+        strides = tensor.strides or dense(tensor.shape)
+        if tensor.storage:
+            views = [each for each in call.tensors.values() if each.storage == tensor.storage]
+            if tensor.storage not in storages:
+                storages[tensor.storage] = assign(
+                    "storage", spell(storage_of(views), label, tensor)
+                )
+            made = (
+                f"{storages[tensor.storage]}.as_strided({tensor.shape}, {strides}, {tensor.offset})"
+            )
+        else:
+            made = spell(tensor.array(), label, tensor)
+            if not tensor.is_plain:
+                strided = written.imported("workbench.checks.replay", "strided")
+                made = joined(f"{strided}(", [made, str(strides), f"offset={tensor.offset}"])
+        found[label] = assign(
+            label, made + ".requires_grad_()" * (tensor.requires_grad and not tensor.is_own)
+        )
+    return {label: found[tensor.same or label] for label, tensor in call.tensors.items()}
+
+
 def _write(
-    written: _Script, origin: Origin, check: str, case: Case, schema: Schema, twin: Any
+    written: _Script, origin: Origin, runner: Runner, failed: Failed
 ) -> tuple[int, list[str]]:
     """Return the index of the first block that is about the call, and the call's arguments."""
-    draws, written.draws = written.draws, False
-    head, options = [written.target(origin.target, "target")], {}
+    draws, written.draws, call = written.draws, False, failed.call
+    head, options = [written.target(origin.target, "target")], dict[str, Any]()
     if origin.reference is not None:
         options["reference"] = _Variable(written.target(origin.reference, "reference"))
-    start, written.draws, variables = len(written.blocks), draws, []
-    for label, array in labelled(schema.inputs, case.inputs).items():
-        if twin and twin.target.host.name == "torch":
-            made = written.spell.torch(array, label, twin.device or "cpu")
-        else:
-            made = written.spell.numpy(array, label)
-        variables.append(_Variable(written.reserve(label.strip("]"), object())))
-        written.blocks.append(f"{variables[-1]} = {made}")
-    written.draws = False
-    if twin:
-        given, own = twin.layout.fill(variables, case.attrs)
-        args, attrs = twin.as_called(given)
-        options |= {"parameters": own} if own else {}
-    else:
-        args, attrs = schema.arguments(nested(map(len, case.inputs), variables), case.attrs)
-    stick, usual = case.yardstick, Case([], {})
-    scales = tuple(
-        float(f"{n:.3g}") for n in (stick.input_scale, stick.output_scale, stick.epsilon)
-    )
-    fields = ("layouts", "values", "seed", "given", "varied", "strained", "twists", "configuration")
-    more: dict[str, Any] = {
-        k: getattr(case, k) for k in fields if getattr(case, k) != getattr(usual, k)
+    start, written.draws = len(written.blocks), draws
+    hosting = runner.program.definition.hosting
+    is_method = hosting and hosting.target.is_method
+    # A layer that is an argument is written whole, with its own arrays.
+    loose = {k: t for k, t in call.tensors.items() if not (t.is_own and is_method)}
+    variables = _variables(written, replace(call, tensors=loose), runner.library)
+    written.draws, joiner = False, Joiner(variables)
+    args, attrs = runner.spread(call, {k: joiner.join(v) for k, v in call.arguments.items()})
+    attrs |= {"self": runner.arguments(call)[1]["self"]} if is_method else {}
+    options |= {
+        "parameters": {k: variables[k] for k, t in loose.items() if t.is_own},
+        "library": runner.library * (runner.library == "jax"),
+        "upstream": list(call.upstream),
+        "autocast": call.autocast,
+        "configuration": call.configuration,
+        "seed": failed.seed,
+        "is_example": failed.is_example,
     }
-    more |= {"rtol": origin.rtol, "atol": origin.atol, "doubt": int(case.doubt) or None}
-    more = {**options, **{k: v for k, v in more.items() if v is not None}, "scales": scales}
-    head += [written.spell(each, "argument") for each in (check, args, attrs)]
-    head += [f"{name}={written.spell(value, name)}" for name, value in more.items()]
-    written.blocks.append(joined(f"{written.imported('workbench.checks.replay', 'replay')}(", head))
+    options = {name: value for name, value in options.items() if value}
+    options |= {k: v for k, v in (("rtol", origin.rtol), ("atol", origin.atol)) if v is not None}
+    options["magnitudes"] = tuple(float(f"{each:.3g}") for each in failed.scales[:4])
+    head += [written.spell(each, "argument") for each in (failed.check, args, attrs)]
+    head += [f"{name}={written.spell(value, name)}" for name, value in options.items()]
+    written.blocks.append(
+        joined(f"{written.imported('workbench.checks.replay', 'reproduce')}(", head)
+    )
     return start, head
 
 
@@ -182,7 +238,7 @@ def _fails(written: _Script, start: int, arguments: list[str], origin: Origin) -
     rest = ", ".join(each for each in arguments[1:] if not each.startswith("reference="))
     try:
         exec("\n".join(written.blocks[start:-1]), scope)
-        eval(f"replay(_target, {rest}, reference=_reference)", scope)
+        eval(f"reproduce(_target, {rest}, reference=_reference)", scope)
     except Exception as error:
         return isinstance(error, AssertionError)
     return False

@@ -1,44 +1,30 @@
-"""`wb.check`: from the user's arguments to a report, here or on an executor."""
+"""`wb.check`: from the user's arguments to a report."""
 
-import contextlib
-import itertools
 import math
+import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from workbench.checks import budget, sandbox, twins
-from workbench.checks.budget import Budget
-from workbench.checks.case import Case, layout_of
-from workbench.checks.cases.survey import Survey, survey
-from workbench.checks.coverage import Coverage
-from workbench.checks.lab import Lab
+from workbench.calls.samples import runner_for, sample_calls
+from workbench.checks import conclusions
 from workbench.checks.progress import Progress
-from workbench.checks.properties import CHECKS
-from workbench.checks.properties.verdict import Verdict
-from workbench.checks.report import Report, Result
+from workbench.checks.report import Report
 from workbench.checks.reproducer import Origin
-from workbench.checks.samples import sample_calls
-from workbench.checks.sandbox import Sandbox
-from workbench.checks.search import search
+from workbench.checks.search.searching import search
 from workbench.checks.subject import Subject
 from workbench.errors import CallError, UnsupportedError
-from workbench.hosted.defining import as_op
+from workbench.hosted.defining import as_op, library_of_code
 from workbench.live import copies
-from workbench.live.holder import holder_arguments
 from workbench.live.op import Op
 from workbench.live.revision import Revision
-from workbench.runtime import limits, looking
-from workbench.runtime.examples import REFERENCE, Example
-from workbench.schema.arrays import copied, describe
-from workbench.schema.schema import nested
-
-# The share of the time that goes to making cases, at most.
-_SURVEYING = 0.35
+from workbench.runtime.examples import CHECK_NAMES, INPUTS, REFERENCE, choices_of
+from workbench.schema.arrays import describe
 
 
 def check(
@@ -51,12 +37,14 @@ def check(
     atol: float | None = None,
     seed: int = 0,
     executor: Executor | None = None,
+    inputs: Callable[..., Any] | None = None,
+    effort: float = 1.0,
 ) -> Report:
     """Look for a call on which the op is wrong, starting from one on which it works.
 
     The checks are shape, layout, mutation, aliasing, determinism, reference, precision, gradient,
     memory, nonfinite and races. The op declines a generated call with a `raise` or `assert` of its
-    own.
+    own. All of your code runs in another process.
 
     Parameters
     ----------
@@ -71,40 +59,46 @@ def check(
         For the reference check, in place of the tolerances by dtype.
     seed : int
     executor : concurrent.futures.Executor, optional
-        Runs the checks side by side. The report is the same.
+        Runs the search as one of its tasks. The report is the same.
+    inputs : callable, optional
+        It makes valid calls, as described under `op.inputs`. By default, the op's own.
+    effort : float
+        Scales how much is tried.
 
     Returns
     -------
     Report
-        With `ok`, `failed` and `raise_if_failed()`, and a result for each check's name.
+        With `status`, `ok`, `failed` and `raise_if_failed()`, and a result for each check's name.
     """
-    live, op = (op._lineage.handle, _of_revision(op)) if isinstance(op, Revision) else (op, op)
-    op = as_op("check", op, args, attrs)
-    examples, notes = sample_calls("check", op, args, attrs), op._catalog.notes(op._lineage)
-    _validate(op.name, reference, {"rtol": rtol, "atol": atol}, seed, executor)
+    target, op = (op._lineage.handle, _of_revision(op)) if isinstance(op, Revision) else (op, op)
+    is_unknown = inputs is not None and args is None and not isinstance(op, Op)
+    op = as_op("check", op, args, attrs, _library_of(op, inputs) if is_unknown else "")
+    _validate(op.name, reference, {"rtol": rtol, "atol": atol}, seed, effort, executor)
     if not op.backends:
         raise UnsupportedError(f"[{op.name}] has no kernel to check. Give it one.")
-    origin = Origin(live, reference, rtol, atol)
-    reference = notes.get(REFERENCE) if reference is None else reference
-    results, coverage = list[Result](), Coverage()
-    with looking.own_warning_filters(), looking.leaving_no_trace():
-        groups = subjects(op, examples, reference, rtol, atol)
-        whole = Budget(_seconds(groups[0][0]))
-        for index, (subject, calls) in enumerate(groups):
-            cases = [as_case(subject, call, int(seed)) for call in calls]
-            share = whole.share(1 / (len(groups) - index))
-            surveys, verdicts = _check(subject, cases, notes, share, executor)
-            results += [
-                Result(name, v, subject.schema, subject.twin) for name, v in verdicts.items()
-            ]
-            for each in surveys:
-                coverage.add(subject, each)
-    worst = (min((r for r in results if r.name == name), key=_rank) for name in CHECKS)
-    return Report(op.name, subject.program.number, worst, coverage, origin)
+    origin, notes = Origin(target, reference, rtol, atol), op._catalog.notes(op._lineage)
+    make = inputs if inputs is not None or args is not None else notes.get(INPUTS)
+    if make is not None:
+        choices_of(op.name, make)
+    runner = runner_for(op, op._program(), notes.get(REFERENCE) if reference is None else reference)
+    has_examples = make is None or args is not None or op._catalog.examples(op._lineage)
+    examples = sample_calls("check", runner, args, attrs) if has_examples else []
+    checks = tuple(name for name in CHECK_NAMES if name not in notes)
+    job = _Job(Subject(runner, examples, make, rtol, atol, checks), int(seed), effort, _seconds())
+    try:
+        with Progress(f"checking {op.name}") as progress:
+            found = job.run(progress) if executor is None else _elsewhere(job, executor, progress)
+    except KeyboardInterrupt:
+        found = None
+    if found is None:  # Raised here, so that its traceback is short.
+        raise KeyboardInterrupt(f"The check of {op.name} was stopped. Nothing has changed.")
+    return conclusions.report_of(job.subject, found, notes, origin)
 
 
-def _seconds(subject: Subject) -> float:
-    return budget.seconds() * (3 if subject.uses_addresses else 1)
+def _library_of(target: Any, make: Any) -> str:
+    """With no arguments to tell by, it is what the code uses."""
+    found = (library_of_code(each, has_arrays=False) for each in (make, target) if callable(each))
+    return next((name for name in found if name != "numpy"), "numpy")
 
 
 def _of_revision(revision: Revision) -> Op:
@@ -114,58 +108,27 @@ def _of_revision(revision: Revision) -> Op:
     return op
 
 
-def subjects(
-    op: Op, examples: list[Example], reference: Any, rtol: float | None, atol: float | None
-) -> list[tuple[Subject, list[Example]]]:
-    """One, or for an op with no schema, one for each form of call."""
-    if not op._program().definition.hosting:
-        return [(Subject(op, reference, rtol, atol, holder_arguments(op)), examples)]
-    found = []
-    for each, calls in twins.twins_of(op, examples):
-        twin = each._program().definition.code
-        theirs = None if reference is None else twins.Reference(twin, reference)
-        found.append((Subject(each, theirs, rtol, atol, {}), calls))
-    return found
-
-
-def _rank(result: Result) -> int:
-    return ("failed", "inconclusive", "passed", "skipped").index(result.status)
-
-
-def _check(
-    subject: Subject,
-    cases: list[Case],
-    waived: Mapping[str, Any],
-    allowed: Budget,
-    executor: Executor | None,
-) -> tuple[list[Survey], dict[str, Verdict]]:
-    names = [name for name in CHECKS if name not in waived]
-    with Progress(f"checking {subject.op.name}", len(names) + 1) as progress:
-        progress.begin("deriving cases")
-        allowed.tick = progress.tick
-        if executor is None:
-            surveys, verdicts = _here(subject, cases, names, progress, allowed)
-        else:
-            surveys, verdicts = _elsewhere(subject, cases, names, progress, executor)
-    for name in CHECKS.keys() - names:
-        reason = f"Waived: {waived[name]}"
-        verdicts[name] = Verdict("skipped", reason, remarks=reason)
-    return surveys, verdicts
+def _seconds() -> float:
+    text = os.environ.get(conclusions.CAP) or "inf"
+    try:
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise CallError(f"{conclusions.CAP} is {text!r}. Set it to a number of seconds, or unset it.")
 
 
 def _validate(
-    op: str, reference: Any, tolerances: dict[str, Any], seed: Any, executor: Any
+    op: str, reference: Any, tolerances: dict[str, Any], seed: Any, effort: Any, executor: Any
 ) -> None:
-    def is_tolerance(value: Any) -> bool:
+    def is_amount(value: Any) -> bool:
         return isinstance(value, int | float | np.floating) and 0 <= float(value) < math.inf
 
     for name, value, fits, wanted in (
         ("reference", reference, reference is None or callable(reference), "a function"),
-        *(
-            (k, v, v is None or is_tolerance(v), "a number, 0 or more")
-            for k, v in tolerances.items()
-        ),
+        *((k, v, v is None or is_amount(v), "a number, 0 or more") for k, v in tolerances.items()),
         ("seed", seed, isinstance(seed, int | np.integer) and seed >= 0, "an integer, 0 or more"),
+        ("effort", effort, is_amount(effort) and effort > 0, "a number above 0"),
         (
             "executor",
             executor,
@@ -177,111 +140,36 @@ def _validate(
             raise CallError(f"[{op}] check got {describe(value)} for {name}. Give it {wanted}.")
 
 
-def as_case(subject: Subject, example: Example, seed: int) -> Case:
-    args, kwargs = example.arguments()
-    inputs, values = subject.program.binder.bind(args, kwargs)
-    attrs = {
-        a.name: copied(value)
-        for a, value in zip(subject.schema.attributes, values, strict=True)
-        if a.name in kwargs or value is not a.default
-    }
-    return Case(
-        nested(
-            map(len, inputs),
-            (np.require(a, None, ["C", "W", "O"]) for port in inputs for a in port),
-        ),
-        attrs,
-        seed=seed,
-        strides=tuple(layout_of(a) for port in inputs for a in port),
-        upstream=tuple(example.upstream),
-    )
+@dataclass
+class _Job:
+    subject: Subject
+    seed: int
+    effort: float
+    seconds: float
+    #: A thread of an executor can be told to stop. Another process has a copy, and cannot.
+    is_wanted: bool = True
+
+    def run(self, progress: Progress) -> Any:
+        return search(self.subject, self.seed, self.effort, self.seconds, progress)
+
+    def __call__(self) -> bytes:
+        return bytes(cloudpickle.dumps(self.run(Progress("", self._heed))))
+
+    def _heed(self, _: str) -> None:
+        if not self.is_wanted:
+            raise InterruptedError("The check was stopped.")
 
 
-@contextlib.contextmanager
-def open_lab(subject: Subject) -> Iterator[Lab]:
-    if subject.can_crash:
-        with Sandbox(subject) as lab:
-            yield lab
-    else:
-        with limits.allowing(sandbox.PATIENCE, first=4 * sandbox.PATIENCE):
-            yield Lab(subject)
-
-
-def _survey(lab: Lab, cases: list[Case], allowed: Budget) -> list[Survey]:
-    allowed = allowed.share(_SURVEYING)
-    # A model's calls differ mostly in their sizes, so all would give the same generated cases.
-    forms = [
-        repr(([(a.ndim, a.dtype) for a in case.arrays], case.attrs)) if lab.subject.twin else i
-        for i, case in enumerate(cases)
-    ]
-    surveys = [
-        survey(lab, case, allowed.share(1 / len({*forms[i:]})), varies=forms.index(forms[i]) == i)
-        for i, case in enumerate(cases)
-    ]
-    if not any(each.trials[0].admission.backends for each in surveys):
-        lab.run(_run_example, cases[0])  # It raises the reason.
-    return surveys
-
-
-def _search(lab: Lab, name: str, surveys: list[Survey], allowed: Budget) -> Verdict:
-    rounds = itertools.zip_longest(*(each.trials for each in surveys))
-    in_turn = [trial for trials in rounds for trial in trials if trial]
-    return search(lab, name, in_turn, allowed, all(each.is_whole for each in surveys))
-
-
-def _run_example(subject: Subject, case: Case) -> None:
-    subject.run(case, subject.backends[0])
-
-
-def _here(
-    subject: Subject, cases: list[Case], names: list[str], progress: Progress, allowed: Budget
-) -> tuple[list[Survey], dict[str, Verdict]]:
-    """The light checks come first, and the others get the time that they leave."""
-    weights = {name: CHECKS[name].weight * (not CHECKS[name].obstacle(subject)) for name in names}
-    with open_lab(subject) as lab:
-        surveys, verdicts = _survey(lab, cases, allowed), {}
-        for name in sorted(names, key=weights.__getitem__):
-            progress.begin(name)
-            share = allowed.share(weights[name] / (sum(weights.values()) or 1))
-            verdicts[name] = _search(lab, name, surveys, share)
-            weights[name] = 0
-    return surveys, verdicts
-
-
-def _elsewhere(
-    subject: Subject, cases: list[Case], names: list[str], progress: Progress, executor: Executor
-) -> tuple[list[Survey], dict[str, Verdict]]:
-    # As bytes, which every executor can carry, and which give each task a copy of its own.
-    payload, seconds = cloudpickle.dumps(subject), _seconds(subject)
-    futures = [executor.submit(_survey_task, payload, cloudpickle.dumps(cases), seconds)]
+def _elsewhere(job: _Job, executor: Executor, progress: Progress) -> Any:
+    future = executor.submit(job)
     try:
-        surveys, verdicts = _await(futures[0], progress), {}
-        futures += [executor.submit(_search_task, payload, n, surveys, seconds / 2) for n in names]
-        for name, future in zip(names, futures[1:], strict=True):
-            progress.begin(name)
-            verdicts[name] = pickle.loads(_await(future, progress))
-        return pickle.loads(surveys), verdicts
+        while True:
+            try:
+                return pickle.loads(future.result(timeout=0.1))
+            except TimeoutError:
+                if future.done():
+                    return pickle.loads(future.result())
+                progress.tick()
     finally:
-        for future in futures:
-            future.cancel()
-
-
-def _await(future: "Future[bytes]", progress: Progress) -> bytes:
-    while True:
-        try:
-            return future.result(timeout=0.25)
-        except TimeoutError:
-            if future.done():
-                return future.result()
-            progress.tick()
-
-
-def _survey_task(subject: bytes, cases: bytes, seconds: float) -> bytes:
-    with open_lab(pickle.loads(subject)) as lab:
-        return bytes(cloudpickle.dumps(_survey(lab, pickle.loads(cases), Budget(seconds))))
-
-
-def _search_task(subject: bytes, name: str, surveys: bytes, seconds: float) -> bytes:
-    with open_lab(pickle.loads(subject)) as lab:
-        verdict = _search(lab, name, pickle.loads(surveys), Budget(seconds))
-        return bytes(cloudpickle.dumps(verdict))
+        job.is_wanted = False
+        future.cancel()

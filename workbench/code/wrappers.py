@@ -350,3 +350,19 @@ def load_custom_op(function: Any, backward: Any, setup: Any) -> Any:
         return type("CustomOp", (torch.autograd.Function,), methods).apply(*bound.args)  # type: ignore[attr-defined]
 
     return call
+
+
+def fake_function(custom_op: Any) -> Any:
+    """Return what was given to a custom op's `register_fake`, or None."""
+    return custom_op._abstract_fn
+
+
+def function_of_node(node: Any) -> Any:
+    """Return the `autograd.Function` that made a node of autograd's graph, or None."""
+    return getattr(node, "_forward_cls", None)
+
+
+def jax_has_started() -> bool:
+    """True if JAX has made its threads. Every public way to ask would make them."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    return bool(bridge and bridge.backends_are_initialized())

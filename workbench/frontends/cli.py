@@ -12,8 +12,14 @@ from workbench.runtime.examples import CHECK_NAMES
 
 _EXIT_CODES = (
     "exit status: 0 if all is well, 1 if a check or a cell failed, 2 if something could not be "
-    "loaded or run, 3 if there was nothing to check"
+    "loaded or run, 3 if there was nothing to check, 4 if a search was inconclusive"
 )
+
+
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text} is not a number above 0")
+    return number
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,6 +52,14 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         metavar="NAME",
         help="check only the ops with this in their name (repeatable)",
+    )
+
+    check.add_argument(
+        "--effort",
+        type=_positive,
+        default=1.0,
+        metavar="N",
+        help="scale how much is tried (default: 1)",
     )
 
     listing = command("list", "print the ops of a file, folder or package")
@@ -84,7 +98,9 @@ def _run(given: argparse.Namespace, for_lab: list[str]) -> int:
     if given.command == "list":
         command.list_ops(given.path)
         return 0
-    options = Options(given.seed, given.scheduler, given.require, given.k, bool(given.json))
+    options = Options(
+        given.seed, given.scheduler, given.require, given.k, bool(given.json), given.effort
+    )
     return command.check(given.paths, options, given.junit_xml, given.json)
 
 

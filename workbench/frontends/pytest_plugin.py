@@ -15,7 +15,6 @@ _VARYING = {
     r"(?s)>per call<.*": ">timings",
     r"(Timing\(revision=.*?seconds=)[^,]*": r"\1",
     r"\(\d+\s+cases?\)": "(some cases)",
-    r"\s+Time\s+ran\s+out\s+before\s+\d+\s+more\s+cases?\.": "",
     r"sizes: (\S+\s+\([\d\s,to]*\)(,\s+)?)+": "some sizes",
     r"(wb_kernel(?:\s|<[^>]*>)+)\d+ *": r"\1",
 }

@@ -126,6 +126,17 @@ def capture(owner: Any, name: str | None = None) -> Op:
     return op
 
 
+def in_force() -> list[tuple[type, Op]]:
+    """Return each captured module class with its op, for a new process to `repeat`."""
+    captures = (each.capture for each in list(current()._catalog.lineages.values()))
+    return [(each.owner, each.op) for each in captures if each and each.is_method]
+
+
+def repeat(captures: list[tuple[Any, Op]]) -> None:
+    for owner, op in captures:
+        owner.forward = _stand_in(op, owner, "forward", op.__wrapped__)
+
+
 _HEAP_TYPE = 1 << 9
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from workbench import libraries
 from workbench.errors import CallError, DefinitionError
-from workbench.hosted import hosts, trees
+from workbench.hosted import hosts
 from workbench.hosted.hosting import assemble
+from workbench.libraries import nesting
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench, current
 from workbench.schema.arrays import describe
@@ -78,26 +79,41 @@ def define(
     return op
 
 
-def as_op(who: str, target: Any, args: Any, attrs: Any) -> Op:
-    """An op as it is. Any other target becomes one in a workbench of its own."""
+def as_op(who: str, target: Any, args: Any, attrs: Any, library: str = "") -> Op:
+    """An op as it is. Any other target becomes one in a workbench of its own.
+
+    By default, its library is that of the arguments.
+    """
     if isinstance(target, Op):
         return target
+    if type(target).__module__.startswith("triton.runtime"):
+        raise CallError(
+            f"{who} got a bare Triton kernel. Give it the Python function that launches the "
+            "kernel, which says what the grid and the outputs are."
+        )
     if not callable(target) or hasattr(target, "_lineage") or hasattr(type(target), "_callees"):
         raise CallError(f"{who} got {describe(target)} as its target. Give it an op or a function.")
     given = dict(enumerate(args if isinstance(args, list | tuple) else [args]))
     first: dict[str | None, Any] = {}
     for key, value in (given | (dict(attrs) if isinstance(attrs, dict) else {})).items():
-        for array in trees.split(value, libraries.name_of, "")[1].values():
-            first.setdefault(libraries.name_of(array), key)
+        for leaf in nesting.leaves(nesting.Splitter(libraries.name_of, _name).split(value, "")):
+            if type(leaf) is nesting.Slot:
+                first.setdefault(leaf.label, key)
     if {"torch", "jax"} <= first.keys():
         raise CallError(
             f"{who} got a PyTorch tensor as argument {first['torch']!r}, and a JAX array as "
             f"argument {first['jax']!r}. Give it the arrays of one library."
         )
     frameworks = [name for name in first if name != "numpy"]
-    library = str(frameworks[0]) if frameworks else library_of_code(target, has_arrays=bool(first))
+    library = library or (
+        str(frameworks[0]) if frameworks else library_of_code(target, has_arrays=bool(first))
+    )
     name = hosts.named(library).name_of(hosts.named(library).unwrap(target))
     return define(library, target, name.strip("<>"), bench=Workbench())
+
+
+def _name(array: Any, *_: object) -> nesting.Slot:
+    return nesting.Slot(str(libraries.name_of(array)))
 
 
 def library_of_code(target: Any, *, has_arrays: bool) -> str:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _MOST_TWINS = 64
 
 
-def make(hosting: "Hosting", program: Program, kernel: str) -> Callable[..., Any]:
-    host, target = hosting.host, hosting.target_of(program)
+def make(hosting: "Hosting", program: Program, target: Target, kernel: str) -> Callable[..., Any]:
+    host = hosting.host
     as_written = kernel not in program.definition.added and "backward" not in target.rules
     if as_written and kernel not in target.triton:
         function = host.marked(host.callable(target.code), program.fingerprint)
@@ -68,7 +68,7 @@ class _Call:
             bound = Bound(target, layout)
             outputs = bound.differentiable(self._kernel)(inputs)
             return trees.join(bound.result, iter(outputs))
-        values = {name: layout.templates[name] for name in layout.attributes(every=True)}
+        values = {name: layout.templates[name] for name in layout.attributes()}
         constants = [pair for pair in layout.templates.items() if pair[0] not in values]
         key = digest((layout.inputs, constants, list(values), host.settings(target.code))).text
         if key not in self._exported:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,10 +86,12 @@ class Hosting:
 
     # Calling
 
-    def entry(self, program: Program, kernel: str) -> Callable[..., Any]:
-        """The function that a call of that kernel is."""
-        self.was_called = True
-        return entries.make(self, program, kernel)
+    def entry(self, program: Program, kernel: str, code: Any = None) -> Callable[..., Any]:
+        """The function that a call of that kernel is. `code` is a copy of its module to run on."""
+        self.was_called, target = True, self.target_of(program)
+        return entries.make(
+            self, program, target if code is None else replace(target, code=code), kernel
+        )
 
     def vjp(
         self, program: Program, kernel: str, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -128,8 +131,9 @@ class Hosting:
                         f"[{self.target.name}] argument {name!r} cannot be used: {problem}. "
                         "Convert it."
                     )
-        kwargs |= {"self": self.host.copy(target.code.__self__)} if target.is_bound else {}
-        return Example(args, kwargs, functools.partial(_copied, self.host))
+        kwargs |= {"self": target.code.__self__} if target.is_bound else {}
+        copy = self.host.copy_all
+        return Example(args, kwargs, copy, functools.partial(copy, detached=True))
 
     def make_twin(
         self, program: Program, target: Target, layout: Layout, inputs: Sequence[Any], purpose: str
@@ -143,25 +147,23 @@ class Hosting:
         mutated = frozenset(
             name for name in layout.inputs if name in roots or name.startswith(nested)
         )
-        # A library's own function has options that are meant to give unusual results.
-        snapshot = program.fingerprint.snapshot
-        every = purpose != "check" or any(state.users for state in snapshot.functions.values())
         return Twin(
             target,
             layout,
             {name: k if k.launches else None for name, k in program.definition.kernels.items()},
-            layout.attributes(every=every),
+            layout.attributes(),
             mutated,
             frozenset(trees.unused(n, ()) for n in host.state(target.code, layout.templates)),
             next(map(host.device, inputs), None),
             purpose,
-            fills=any(name.startswith(("empty", "new_empty")) for name in snapshot.names()),
         )
 
-    def twin(self, program: Program, example: Example, purpose: str) -> tuple[Twin, Example]:
+    def twin(self, program: Program, example: Example) -> tuple[Twin, Example]:
         """A twin of the revision for an example's layout, and the example as a call of the twin."""
-        call = layouts.of_call(self.target_of(program), *example.arguments(), example.own)
-        twin, (_, layout, inputs) = self.make_twin(program, *call, purpose), call
+        target = self.target_of(program)
+        target = replace(target, code=self.host.private_copy(target.code))
+        call = layouts.of_call(target, *example.arguments(), example.own)
+        twin, (_, layout, inputs) = self.make_twin(program, *call, "look"), call
         twin.autocast = example.autocast
         given = {
             name: layout.templates[name] for name in twin.attributes if name not in layout.defaulted
@@ -171,8 +173,7 @@ class Hosting:
     def twin_op(self, programs: Sequence[Program], example: Example) -> Op:
         """An op with a twin of each of those revisions, and the example, to look at."""
         made = [
-            (program.definition.hosting.twin(program, example, "look"), program)
-            for program in programs
+            (program.definition.hosting.twin(program, example), program) for program in programs
         ]
         op = _register([(twin, program) for (twin, _), program in made])
         op._lineage.given = [KeptExample(made[-1][0][1], None, own=False)]
@@ -203,8 +204,3 @@ def _register(revisions: Sequence[tuple[Twin, Program]]) -> Op:
         program.chosen = original.chosen
         program.native.choose(original.chosen)
     return op
-
-
-def _copied(host: hosts.Host, value: Any) -> Any:
-    template, arrays = trees.split(value, host.is_input, "")
-    return trees.join(template, map(host.copy, arrays.values()))

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench import libraries
 from workbench.errors import UnsupportedError, require
+from workbench.libraries import nesting
 from workbench.schema.arrays import strided_copy
 from workbench.schema.dtypes import Array
 
@@ -25,10 +26,8 @@ ANY_SIGNATURE = inspect.signature(lambda *args, **kwargs: None)
 class Host:
     name = title = "numpy"
     differentiates = False
-    #: Whether each new shape costs a compilation, so that a check should try few.
+    #: Whether each new shape costs a compilation, so that it is worth keeping.
     compiles = False
-    #: The errors with which the library itself refuses a call.
-    refusals: tuple[type[Exception], ...] = ()
 
     def __init__(self) -> None:
         self.library = libraries.named(self.name)
@@ -51,6 +50,14 @@ class Host:
     def copy(self, array: Any) -> Any:
         """With its strides, and no history."""
         return strided_copy(array)
+
+    def copy_all(self, value: Any, *, detached: bool = False) -> Any:
+        """Copy nested arrays and the objects around them. `detached` inputs need no gradient."""
+        return nesting.copied(value, self.is_input, lambda arrays: map(self.copy, arrays))
+
+    def private_copy(self, target: Any) -> Any:
+        """Return the target, or if it has state, a copy that shares only its parameters."""
+        return target
 
     def device(self, array: Any) -> Any:
         return None
@@ -116,12 +123,16 @@ class Host:
     # Running
 
     @contextlib.contextmanager
-    def checking(self, arrays: Sequence[Array], **_: bool) -> Iterator[Callable[[], bool]]:
-        """Make a call repeatable. It yields a function that says if random numbers were drawn."""
-        yield lambda: False
+    def looking(self, arrays: Sequence[Any], autocast: str = "") -> Iterator[None]:
+        """Make a call for a diff or a view repeatable."""
+        yield
+
+    def autocast(self) -> str:
+        """Return the name of the dtype that autocast is on for, or nothing."""
+        return ""
 
     def prepared(self, function: Flat) -> Flat:
-        """The function, for a check that will call it many times."""
+        """The function, for a view that will call it many times."""
         return function
 
     def vjp(self, function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Flat]:

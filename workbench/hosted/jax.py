@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -30,7 +30,6 @@ def _has_no_derivative(error: Exception) -> bool:
 
 class _Jax(Host):
     name, title, differentiates, compiles = "jax", "JAX", True, True
-    refusals = (IndexError, ZeroDivisionError, jax.errors.JaxRuntimeError)
 
     def is_input(self, value: Any) -> bool:
         """A key for random numbers is a constant, as a seed is."""
@@ -52,10 +51,10 @@ class _Jax(Host):
         jax.block_until_ready(arrays)
 
     @contextlib.contextmanager
-    def checking(self, arrays: Sequence[Array], **_: bool) -> Iterator[Callable[[], bool]]:
+    def looking(self, arrays: Sequence[Any], autocast: str = "") -> Iterator[None]:
         wide = any(jax.dtypes.canonicalize_dtype(a.dtype) != a.dtype for a in arrays)
         with jax.enable_x64(wide or jax.config.jax_enable_x64):
-            yield lambda: False
+            yield
 
     def prepared(self, function: Flat) -> Flat:
         """One quick compilation for each shape, in place of one for each primitive as well."""
@@ -95,7 +94,7 @@ class _Jax(Host):
 
     def specs(self, function: Flat, specs: Sequence[Any], device: Any) -> list[tuple[Any, Any]]:
         shapes = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
-        with self.checking(shapes):
+        with self.looking(shapes):
             return [(y.shape, y.dtype) for y in jax.eval_shape(lambda xs: function(xs), shapes)]
 
     def with_gradient(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:

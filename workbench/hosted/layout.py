@@ -42,10 +42,10 @@ class Layout:
         pairs = self.templates.items()
         return [name for name, each in pairs if each is trees.Leaf or type(each) is trees.Branch]
 
-    def attributes(self, *, every: bool) -> tuple[str, ...]:
-        """The plain arguments that another call may change: `every` one, or those it was given."""
+    def attributes(self) -> tuple[str, ...]:
+        """The plain arguments that another call may change."""
         plain = (k for k, v in self.templates.items() if k not in self.holding and is_plain(v))
-        return tuple(k for k in plain if k not in _FIXED and (every or k not in self.defaulted))
+        return tuple(k for k in plain if k not in _FIXED)
 
     def fill(
         self, arrays: Iterable[Any], attributes: Mapping[str, Any]
@@ -66,10 +66,10 @@ class Layout:
         return nested[0] if len(nested) == 1 else nested
 
 
-def read(
-    target: "Target", args: tuple[Any, ...], kwargs: Mapping[str, Any], own: Mapping[str, Any]
-) -> tuple[Layout, list[Any]]:
-    """The layout of a call, and its arrays."""
+def by_name(
+    target: "Target", args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> tuple[dict[str, Any], int, frozenset[str]]:
+    """Return all of a call's arguments, how many go by position, and those left to defaults."""
     try:
         bound = target.signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -84,6 +84,14 @@ def read(
             given |= {f"{name.removesuffix('s')}{index}": each for index, each in enumerate(value)}
         else:
             given |= value if kind is _P.VAR_KEYWORD else {name: value}
+    return given, len(bound.args), frozenset(bound.arguments.keys() - named)
+
+
+def read(
+    target: "Target", args: tuple[Any, ...], kwargs: Mapping[str, Any], own: Mapping[str, Any]
+) -> tuple[Layout, list[Any]]:
+    """The layout of a call, and its arrays."""
+    given, positional, defaulted = by_name(target, args, kwargs)
     templates, arrays = {}, dict[str, Any]()
     for name, value in given.items():
         templates[name], found = trees.split(value, target.host.is_input, name)
@@ -91,8 +99,7 @@ def read(
             arrays[trees.unused(label, {*arrays, *given} - {name})] = array
     for name, array in own.items():
         arrays[trees.unused(name, {*arrays, *given})] = array
-    defaulted = frozenset(bound.arguments.keys() - named)
-    layout = Layout(templates, len(bound.args), tuple(arrays), tuple(own), defaulted)
+    layout = Layout(templates, positional, tuple(arrays), tuple(own), defaulted)
     return layout, list(arrays.values())
 
 

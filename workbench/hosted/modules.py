@@ -1,6 +1,5 @@
-"""PyTorch's modules as targets: their arrays, their settings, and copies of them."""
+"""PyTorch's modules as targets: their arrays and their settings."""
 
-import copy
 import threading
 from collections.abc import Callable, Mapping
 from types import MethodType
@@ -57,25 +56,3 @@ def with_arrays(module: Any, own: Mapping[str, Any], call: Callable[[], Any]) ->
         finally:
             for table, old in zip(tables, before, strict=True):
                 table.update(old)
-
-
-def copied(module: Any, copy_tensor: Callable[[Any], Any]) -> Any:
-    """With its own tensors and no hooks. It shares its other attributes."""
-
-    def tensor(value: Any) -> Any:
-        if isinstance(value, torch.nn.Parameter):
-            with torch.inference_mode(False):
-                return torch.nn.Parameter(copy_tensor(value), value.requires_grad)
-        return copy_tensor(value) if isinstance(value, torch.Tensor) else value
-
-    new = object.__new__(type(module))
-    torch.nn.Module.__init__(new)
-    plain = attributes(module).items()
-    vars(new).update({k: tensor(v) for k, v in plain if of(v) is not module})
-    new._parameters.update({name: tensor(each) for name, each in module._parameters.items()})
-    new._buffers.update({name: tensor(each) for name, each in module._buffers.items()})
-    new._modules.update(
-        {k: m if m is None else copied(m, copy_tensor) for k, m in module._modules.items()}
-    )
-    new._non_persistent_buffers_set = copy.copy(module._non_persistent_buffers_set)
-    return new

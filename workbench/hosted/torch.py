@@ -8,18 +8,18 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from workbench.code.bytecode import usage_of
 from workbench.errors import UnsupportedError
 from workbench.hosted import modules
 from workbench.hosted.hosts import Backward, Flat, Host
 from workbench.hosted.trees import unused
-from workbench.interpreter.devices import Filling
-from workbench.libraries.torch import in_backward, numpy_dtype, torch_dtype
+from workbench.libraries import nesting
+from workbench.libraries.torch import copies, in_backward, numpy_dtype, torch_dtype
 from workbench.schema.dtypes import Array
 from workbench.schema.rules import wanting
 
@@ -46,7 +46,6 @@ def _schema(target: Any) -> Any:
 
 class _Torch(Host):
     name, title, differentiates = "torch", "PyTorch", True
-    refusals = (RuntimeError, IndexError, ZeroDivisionError)
 
     def is_input(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
@@ -62,16 +61,24 @@ class _Torch(Host):
         return next((f"it is a {kind} tensor" for kind, holds in kinds.items() if holds), "")
 
     def copy(self, array: Any) -> Any:
-        if isinstance(array, torch.nn.Module):
-            return modules.copied(array, self.copy)
-        with torch.inference_mode(False):
-            x = array.detach()
-            if x.is_contiguous() or x.layout is not torch.strided:
-                return x.clone()
-            new = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
-            once = tuple(slice(None if stride else 1) for stride in x.stride())
-            new[once] = x[once]
-            return new
+        return copies([array.detach()])[0]
+
+    def copy_all(self, value: Any, *, detached: bool = False) -> Any:
+        def copy(tensors: list[Any]) -> list[Any]:
+            is_kept = (not detached or isinstance(t, torch.nn.Parameter) for t in tensors)
+            return copies([t if k else t.detach() for t, k in zip(tensors, is_kept, strict=True)])
+
+        return nesting.copied(value, self.is_input, copy)
+
+    def private_copy(self, target: Any) -> Any:
+        if (module := modules.of(target)) is None:
+            return target
+
+        def copy_state(tensors: list[Any]) -> list[Any]:
+            return [t if isinstance(t, torch.nn.Parameter) else self.copy(t) for t in tensors]
+
+        copy = nesting.copied(module, self.is_input, copy_state)
+        return MethodType(target.__func__, copy) if type(target) is MethodType else copy
 
     def device(self, array: Any) -> Any:
         return array.device
@@ -137,8 +144,7 @@ class _Torch(Host):
         if schema := _schema(target):
             return [each.name for each in schema.arguments if each.is_write], False
         if _is_function(target):
-            methods = (inspect.unwrap(each) for each in (target.forward, target.setup_context))
-            return [], any("mark_dirty" in usage_of(each.__code__).mentions for each in methods)
+            return [], False
         by_convention = re.search(r"[a-z]_$", self.name_of(target)) or "out" in given
         flagged = given.get("inplace") or getattr(target, "inplace", False)
         return self.state(target, given), bool(by_convention or flagged)
@@ -151,27 +157,20 @@ class _Torch(Host):
         return isinstance(target, _CustomOp)
 
     @contextlib.contextmanager
-    def checking(self, arrays: Sequence[Array], **how: bool) -> Iterator[Callable[[], bool]]:
+    def looking(self, arrays: Sequence[Any], autocast: str = "") -> Iterator[None]:
         generators = [torch.default_generator]
         generators += torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        before = [each.get_state() for each in generators]
-        states = [each.manual_seed(0).get_state() for each in generators]
-        names = {each.dtype.name for each in arrays}
-        half = next((name for name in ("bfloat16", "float16") if name in names), None)
         with torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as stack:
-            if how.get("autocast") and half and "float32" in names:
-                for device in ("cpu", "cuda")[: 1 + torch.cuda.is_initialized()]:
-                    stack.enter_context(torch.autocast(device, getattr(torch, half)))
-            for generator, state in zip(generators, before, strict=True):
-                stack.callback(generator.set_state, state)
-            if how.get("on_cpu"):
-                # Its fused attention damages the heap when the keys and values differ in length.
-                backends = torch.backends.cuda
-                stack.callback(backends.enable_flash_sdp, backends.flash_sdp_enabled())
-                backends.enable_flash_sdp(False)
-            if how.get("fills"):
-                stack.enter_context(Filling())
-            yield lambda: not all(map(torch.equal, states, (g.get_state() for g in generators)))
+            for device in ("cpu", "cuda")[: 1 + torch.cuda.is_initialized()] if autocast else ():
+                stack.enter_context(torch.autocast(device, getattr(torch, autocast)))
+            for generator in generators:
+                stack.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(0)
+            yield
+
+    def autocast(self) -> str:
+        device = next(filter(torch.is_autocast_enabled, ("cuda", "cpu")), None)
+        return str(torch.get_autocast_dtype(device)).removeprefix("torch.") if device else ""
 
     def vjp(self, function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Flat]:
         # Only inside a backward pass that makes a graph do the inputs have to keep their history.

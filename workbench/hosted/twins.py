@@ -1,6 +1,6 @@
 """A *twin* is a NumPy op that stands for a hosted one, on calls with one layout.
 
-Checks, diffs and playgrounds run on twins, as do the kernels that the op's library cannot run.
+Diffs and playgrounds run on twins, as do the kernels that the op's library cannot run.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ from workbench.hosted.layout import Layout
 from workbench.hosted.target import FIRST, Bound, Target
 from workbench.kernels.base import Kernel
 from workbench.kernels.launches import Declaration, Slot, SlotKind
+from workbench.runtime import looking
 from workbench.runtime.definition import Definition
 from workbench.runtime.instance import Instance
 from workbench.schema.arrays import strided_copy
@@ -60,14 +61,9 @@ class Twin(Opaque):
     #: The inputs that are a module's buffers or running statistics, and so get no gradient.
     state: frozenset[str]
     device: Any
-    #: "check" holds it to its declarations, "look" lets it write, and "call" is the user's own.
+    #: "look" for a diff or a view, and "call" for the user's own call.
     purpose: str
-    is_random: bool = False
-    #: Whether a backward pass has been seen to write to the gradient that it was given.
-    overwrites_upstream: bool = False
-    autocast: bool = False
-    #: Whether its code asks for uninitialised memory, which a check then fills.
-    fills: bool = False
+    autocast: str = ""
     #: The template of its last result.
     result: Any = field(default=trees.Leaf)
 
@@ -80,19 +76,11 @@ class Twin(Opaque):
         """The kinds of call that turned out to have no gradient at all."""
         return set()
 
-    def forget_compiled(self) -> None:
-        self._made.clear()
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_made"}
 
     def values(self, given: Mapping[str, Any]) -> list[Any]:
         return [given.get(name, self.layout.templates[name]) for name in self.attributes]
-
-    def as_called(self, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments of its op, from those by name."""
-        args, kwargs = self.layout.arguments(given)
-        return args, kwargs | ({"self": self.target.code.__self__} if self.target.is_bound else {})
 
     def is_own(self, kernel: str) -> bool:
         """Whether it is an added kernel in the op's own library."""
@@ -105,12 +93,9 @@ class Twin(Opaque):
     def running(self, arrays: Sequence[Array]) -> Iterator[Callable[[Array], Any]]:
         """It yields a function that gives the library a copy of an array."""
         host = self.target.host
-        on_cpu = str(self.device) in ("cpu", "None")
-        checking = host.checking(arrays, autocast=self.autocast, fills=self.fills, on_cpu=on_cpu)
-        scope: Any = contextlib.nullcontext(bool) if self.purpose == "call" else checking
-        with scope as drew:
+        is_looking = self.purpose == "look"
+        with host.looking(arrays, self.autocast) if is_looking else contextlib.nullcontext():
             yield lambda array: host.from_host(strided_copy(array), self.device)
-            self.is_random |= drew()
 
     def _function(self, key: object, values: Sequence[Any], make: Callable[[Bound], Flat]) -> Flat:
         """`key` says what `make` makes."""
@@ -142,7 +127,7 @@ class Twin(Opaque):
             given = list(map(lend, arrays))
             outputs = [np.array(host.to_host(y)) for y in function(given)]
         for name, array, lent in zip(self.layout.inputs, arrays, given, strict=True):
-            if name in self.mutated or (self.purpose == "check" and not host.compiles):
+            if name in self.mutated:
                 after = host.to_host(lent)
                 if after.shape == array.shape and after.tobytes() != array.tobytes():
                     array[...] = after  # It raises if the input is read-only.
@@ -186,13 +171,6 @@ class Twin(Opaque):
         with self.running([*arrays, *(g for g in upstream if g is not None)]) as lend:
             given = [each if each is None else lend(each) for each in (*arrays, *upstream)]
             found = self._function((key, "gradients", *free), values, transposed)(given)
-        if self.purpose == "check" and not (host.compiles or self.overwrites_upstream):
-            lent = (
-                pair for pair in zip(upstream, given[count:], strict=True) if pair[0] is not None
-            )
-            self.overwrites_upstream = any(
-                g.size < 5000 and g.tobytes() != host.to_host(after).tobytes() for g, after in lent
-            )
         if all(g is None for g in found) and all(
             x.size and is_inexact(x.dtype) for x in arrays[:1]
         ):
@@ -225,19 +203,23 @@ class _TwinInstance(Instance):
         try:
             if "infer" in twin.target.rules:
                 return bound.inferred(specs)
-            try:
-                return [
-                    Spec(*each) for each in host.specs(bound.forward(FIRST), specs, twin.device)
-                ]
-            except Exception as error:
-                if host.is_opaque(twin.target.code) and "fake impl" not in str(error):
-                    raise
-            # It looks at values, so only a run can tell, and other values may give other sizes.
             given = [np.array(libraries.to_host(each)) for each in _at_hand.get()]
-            if [Spec(a.shape, a.dtype) for a in given] != specs:
-                given = [np.ones(s.shape, s.dtype) for s in specs]
-            outputs = twin.run_kernel(FIRST, given, attributes)
-            bound.result = twin.result
+            is_at_hand = [Spec(a.shape, a.dtype) for a in given] == specs
+            # Fake tensors would stay in the caches of the user's code, so only a compiler gets them.
+            if host.compiles or not (is_at_hand or twin.purpose == "look"):
+                try:
+                    found = host.specs(bound.forward(FIRST), specs, twin.device)
+                    return [Spec(*each) for each in found]
+                except Exception as error:
+                    if host.is_opaque(twin.target.code) and "fake impl" not in str(error):
+                        raise
+            given = given if is_at_hand else [np.ones(s.shape, s.dtype) for s in specs]
+            target = replace(twin.target, code=host.private_copy(twin.target.code))
+            trial = replace(twin, target=target, mutated=frozenset())
+            with looking.leaving_no_trace():
+                outputs = trial.run_kernel(FIRST, given, attributes)
+            bound.result = trial.result
+            # Other values may give other sizes.
             exact = any(twin.kernels.values()) or twin.purpose == "call"
             return [Spec(y.shape if exact else [None] * y.ndim, y.dtype) for y in outputs]
         finally:

@@ -1,4 +1,4 @@
-"""Telling whether some code can launch a Triton kernel, without running it."""
+"""Telling whether some code can use Triton, or another package, without running it."""
 
 import functools
 import sys
@@ -23,21 +23,25 @@ def uses_triton(code: Any, known: Snapshot) -> bool:
         return False
     answers = _known.setdefault(known, {})
     if id(code) not in answers:
-        snapshot = Snapshot(known)
-        snapshot.add("", code)
-        usages = (usage_of(state.code) for state in snapshot.functions.values())
-        imports = any(name.startswith("triton") for each in usages for name, _, _ in each.imports)
-        answers[id(code)] = code, imports or ("triton" in sys.modules and _reaches(snapshot))
+        answers[id(code)] = code, uses("triton", code, known)
     return answers[id(code)][1]
 
 
-def _reaches(snapshot: Snapshot) -> bool:
+def uses(package: str, code: Any, known: Snapshot) -> bool:
+    snapshot = Snapshot(known)
+    snapshot.add("", code)
+    usages = (usage_of(state.code) for state in snapshot.functions.values())
+    imports = any(name.startswith(package) for each in usages for name, _, _ in each.imports)
+    return imports or (package in sys.modules and _reaches(snapshot, package))
+
+
+def _reaches(snapshot: Snapshot, package: str) -> bool:
     """The snapshot stops at installed code, so this goes on through that."""
     queue = [*snapshot.installed, *(state.function for state in snapshot.functions.values())]
     seen = set(map(id, queue))
     for value in queue:
         home = str(getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
-        if home == "triton" or str(type(value).__module__).startswith("triton.runtime"):
+        if package in (home, str(type(value).__module__).partition(".")[0]):
             return True
         if home not in _NEVER and home not in sys.stdlib_module_names:
             new = [each for each in _used_by(value) if id(each) not in seen]

@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from workbench.interpreter import inspection
-
 _PROPERTIES = SimpleNamespace(
     name="Triton interpreter",
     major=9,
@@ -30,7 +28,6 @@ STAND_INS: dict[str, Any] = {
     "get_device_capability": lambda *_, **__: (_PROPERTIES.major, _PROPERTIES.minor),
     "get_device_properties": lambda *_, **__: _PROPERTIES,
 }
-_EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty}
 _IS_CUDA = torch.Tensor.is_cuda.__get__
 
 
@@ -40,27 +37,16 @@ def is_asked_by_user(depth: int) -> bool:
     return package not in ("torch", "workbench")
 
 
-def _on_cpu(value: Any) -> Any:
-    is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
-    return "cpu" if is_cuda else value
-
-
-class Filling(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """It gives new tensors the contents that a check asks for."""
-
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
-        watch = inspection.current.get() if function in _EMPTY else None
-        if watch and watch.fill is not None and type(result) is torch.Tensor and not result.is_meta:
-            result.detach().fill_(watch.fill)
-            watch.fresh.add(result.untyped_storage().data_ptr())
-        return result
-
-
-class AsIfCuda(Filling):
-    def __init__(self) -> None:
+class AsIfCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, device: str) -> None:
+        """`device` stands in for CUDA."""
         super().__init__()
         self.addressed: list[Any] = []
+        self._device = device
+
+    def _moved(self, value: Any) -> Any:
+        is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+        return self._device if is_cuda else value
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function == _IS_CUDA and is_asked_by_user(1):
@@ -68,9 +54,9 @@ class AsIfCuda(Filling):
         if function is torch.Tensor.cuda:
             return args[0]
         if function is torch.Tensor.to:
-            args = tuple(map(_on_cpu, args))
+            args = tuple(map(self._moved, args))
         elif function is torch.Tensor.data_ptr and is_asked_by_user(1):
             self.addressed.append(args[0])
         if kwargs and "device" in kwargs:
-            kwargs = {**kwargs, "device": _on_cpu(kwargs["device"])}
-        return super().__torch_function__(function, _, args, kwargs)
+            kwargs = {**kwargs, "device": self._moved(kwargs["device"])}
+        return function(*args, **(kwargs or {}))

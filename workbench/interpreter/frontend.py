@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
@@ -19,7 +20,6 @@ from triton.runtime.jit import JITFunction, mangle_type
 
 from workbench.interpreter import ir
 from workbench.interpreter.detection import values_read
-from workbench.interpreter.hazards import Hazards
 from workbench.interpreter.machine import Machine
 
 TARGET = GPUTarget("cuda", 90, 32)
@@ -71,7 +71,10 @@ class _Same:
 
 class Code(NamedTuple):
     machine: Machine
-    hazards: Hazards
+    module: ir.Operation
+    #: What `module` was parsed from.
+    text: str
+    types: list[str]
 
 
 def is_descriptor(value: Any) -> bool:
@@ -148,8 +151,14 @@ def code_of(source: Source) -> Code:
             str(op.get_result(i).get_type()) for i in range(op.get_num_results())
         )
     )
-    parsed = ir.parse(module.str(), types)
-    return Code(Machine(parsed), Hazards(parsed))
+    parsed = ir.parse(text := module.str(), types)
+    return Code(Machine(parsed), parsed, text, types)
+
+
+def in_64_bits(source: Source) -> ir.Operation:
+    """Return the kernel's module with each 32-bit integer that is not in memory widened."""
+    code = code_of(source)
+    return ir.parse(code.text, [re.sub(r"(?<!ptr<)i32", "i64", each) for each in code.types])
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,7 +1,6 @@
 """Running TTIR, one program at a time."""
 
 import functools
-import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from workbench.interpreter.arithmetic import as_unsigned
 from workbench.interpreter.ir import Block, Operation, values_in
 from workbench.interpreter.memory import Memory, Pointer
 
-#: The values by name, and under `_LAUNCH` the memory and the grid.
+#: The values by name, and under `_LAUNCH` the launch's memory.
 Scope = dict[str, Any]
 Step = Callable[[Scope], Any]
 _LAUNCH = ""
@@ -45,19 +44,21 @@ class Descriptor(NamedTuple):
 class Machine:
     """A module, as Python functions."""
 
-    def __init__(self, module: Operation) -> None:
+    def __init__(
+        self, module: Operation, after: Callable[[Operation, Any], None] | None = None
+    ) -> None:
+        """`after` is given each operation that computes one value, with that value."""
+        self._after = after
         self._used = {name for each in module.inside() for name in each.operands}
         definitions = module.regions[0][0].operations
         self._functions = {each.text.split("@")[1].split("(")[0]: each for each in definitions}
         self._entry = self._function(next(each for each in definitions if "public" in each.text))
 
-    def run(self, memory: Memory, grid: Sequence[int], arguments: Sequence[Any]) -> None:
+    def run(self, memory: Memory, arguments: Sequence[Any]) -> None:
         with np.errstate(all="ignore"):
-            for program in itertools.product(*map(range, reversed(grid))):
-                memory.program = program[::-1]
-                if memory.races:
-                    memory.races.begin_program()
-                self._entry({_LAUNCH: (memory, grid)}, arguments)
+            for program in memory.programs():
+                memory.begin_program(program)
+                self._entry({_LAUNCH: memory}, arguments)
 
     def _function(self, definition: Operation) -> Callable[[Scope, Sequence[Any]], Any]:
         body = self._region(definition.regions[0], definition.operands)
@@ -75,18 +76,20 @@ class Machine:
             jumps = re.findall(r"(\^\w+)(\([^)]*\))?", end.text)
             steps = [self._step(each) for each in operations if each is not end]
             exits = [(label, values_in(passed)) for label, passed in jumps]
-            table[block.label] = block.arguments or names, steps, end.operands, exits
+            table[block.label] = block.arguments or names, steps, end, exits
 
         def run(scope: Scope, values: Sequence[Any]) -> list[Any]:
             label = blocks[0].label
             while True:
-                arguments, steps, operands, exits = table[label]
+                arguments, steps, end, exits = table[label]
                 scope.update(zip(arguments, values, strict=False))
                 for step in steps:
                     step(scope)
                 if not exits:
-                    return [scope[name] for name in operands]
-                label, passed = exits[len(exits) > 1 and not scope[operands[0]]]
+                    return [scope[name] for name in end.operands]
+                is_taken = len(exits) == 1 or bool(scope[end.operands[0]])
+                scope[_LAUNCH].decide(end, is_taken)
+                label, passed = exits[not is_taken]
                 values = [scope[name] for name in passed]
 
         return run
@@ -103,7 +106,8 @@ class Machine:
         if len(results) > 1:
             return lambda s: s.update(zip(results, function(*map(s.get, operands)), strict=True))
         result = results[0] if results else "%"
-
+        if after := self._after:
+            return lambda s: after(operation, _set(s, result, function(*map(s.get, operands))))
         if len(operands) == 2:  # Most are, and this is the hottest path.
             first, second = operands
             return lambda s: s.__setitem__(result, function(s[first], s[second]))
@@ -116,13 +120,19 @@ class Machine:
             return lambda scope: callee(scope, [scope[name] for name in names])
         if operation.name == "scf.if":
             branches = [self._region(each) for each in (*operation.regions, [Block()])]
-            return lambda scope: branches[not scope[names[0]]](scope, ())
+
+            def branch(scope: Scope) -> list[Any]:
+                scope[_LAUNCH].decide(operation, bool(scope[names[0]]))
+                return branches[not scope[names[0]]](scope, ())
+
+            return branch
         if operation.name == "scf.for":
             body = self._region(operation.regions[0], [names[0], *names[4::2]])
 
             def for_loop(scope: Scope) -> list[Any]:
                 carried, kind = [scope[name] for name in names[5::2]], scope[names[1]].dtype.type
-                for index in range(*(int(scope[name]) for name in names[1:4])):
+                indices = range(*(int(scope[name]) for name in names[1:4]))
+                for index in scope[_LAUNCH].turns(operation, indices):
                     carried = body(scope, [kind(index), *carried])
                 return carried
 
@@ -136,6 +146,7 @@ class Machine:
             def while_loop(scope: Scope) -> list[Any]:
                 again, *carried = test(scope, [scope[name] for name in names[1::2]])
                 while again:
+                    scope[_LAUNCH].decide(operation, 1)
                     again, *carried = test(scope, step(scope, carried))
                 return carried
 
@@ -177,26 +188,28 @@ class Machine:
         return over_lanes
 
     def _of_launch(self, operation: Operation) -> Callable[..., Any] | None:
-        """For one that takes the memory and the grid first."""
+        """For one that takes the memory first."""
         word = [*operation.text.split(), ""][0].rstrip(",")
         is_used = not self._used.isdisjoint(operation.results)
         match operation.name:
             case "tt.get_program_id":
-                return lambda at: np.int32((*at[0].program, 0, 0)["xyz".index(word)])
+                integer, axis = operation.types[0].dtype.type, "xyz".index(word)
+                return lambda at: integer((*at.launch.program, 0, 0)[axis])
             case "tt.get_num_programs":
-                return lambda at: np.int32((*at[1], 1, 1)["xyz".index(word)])
+                integer, axis = operation.types[0].dtype.type, "xyz".index(word)
+                return lambda at: integer((*at.launch.grid, 1, 1)[axis])
             case "tt.load" if operation.types[0].is_pointer:
-                return lambda at, *given: Pointer(at[0].load(operation, *given), None)
+                return lambda at, *given: Pointer(at.load(operation, *given), None)
             case "tt.load":
-                return lambda at, *given: at[0].load(operation, *given)
+                return lambda at, *given: at.load(operation, *given)
             case "tt.store":
-                return lambda at, *given: at[0].store(operation, *given)
+                return lambda at, *given: at.store(operation, *given)
             case "tt.atomic_rmw":
-                return lambda at, pointer, value, mask=None: at[0].atomic(
+                return lambda at, pointer, value, mask=None: at.atomic(
                     operation, _ATOMICS[word], pointer, [value], mask, is_used
                 )
             case "tt.atomic_cas":
-                return lambda at, pointer, *values: at[0].atomic(
+                return lambda at, pointer, *values: at.atomic(
                     operation, _swapped, pointer, values, None, is_used
                 )
             case "tt.descriptor_load" | "tt.descriptor_store" | "tt.descriptor_reduce":
@@ -208,6 +221,11 @@ class Machine:
         return (lambda *_: None) if operation.name in _IGNORED else None
 
 
+def _set(scope: Scope, name: str, value: Any) -> Any:
+    scope[name] = value
+    return value
+
+
 def _swapped(old: Any, expected: Any, new: Any) -> Any:
     return np.where(old == expected, new, old)
 
@@ -215,19 +233,19 @@ def _swapped(old: Any, expected: Any, new: Any) -> Any:
 def _refuse(operation: Operation, scope: Scope) -> None:
     what = operation.attribute("symbol") or operation.name
     what = "inline assembly" if "inline_asm" in what else what
-    words = scope[_LAUNCH][0].say(f"uses {what}, which cannot run without a GPU", operation)
+    words = scope[_LAUNCH].launch.say(f"uses {what}, which cannot run without a GPU", operation)
     raise UnsupportedError(words)
 
 
-def _print(operation: Operation, launch: Any, *values: Any) -> None:
+def _print(operation: Operation, memory: Memory, *values: Any) -> None:
     shown = (each.addresses if isinstance(each, Pointer) else each for each in values)
-    print(f"pid {launch[0].program}{operation.text.split(chr(34))[1]}", *shown, sep="")
+    print(f"pid {memory.launch.program}{operation.text.split(chr(34))[1]}", *shown, sep="")
 
 
-def _assert(operation: Operation, launch: Any, holds: Any) -> None:
+def _assert(operation: Operation, memory: Memory, holds: Any) -> None:
     if not holds.all():
         message = operation.text.split('"')[1]
-        raise AssertionError(launch[0].say(f"fails an assertion ({message})", operation))
+        raise AssertionError(memory.launch.say(f"fails an assertion ({message})", operation))
 
 
 def _reduced(combine: Callable[..., list[Any]], rows: list[Any]) -> list[Any]:
@@ -280,10 +298,10 @@ def _selected(condition: Any, a: Pointer, b: Pointer) -> Pointer:
 
 
 def _by_descriptor(
-    operation: Operation, word: str, launch: Any, tensor: Descriptor, *rest: Any
+    operation: Operation, word: str, memory: Memory, tensor: Descriptor, *rest: Any
 ) -> Any:
     """It masks what is outside its shape."""
-    memory, loads = launch[0], operation.name == "tt.descriptor_load"
+    loads = operation.name == "tt.descriptor_load"
     shape, dtype = operation.types[0][:2] if loads else (rest[-1].shape, rest[-1].dtype)
     block = (1,) * (len(tensor.shape) - len(shape)) + shape
     addresses, mask = np.full(block, tensor.base.addresses), np.full(block, True)

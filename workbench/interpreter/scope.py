@@ -36,7 +36,7 @@ def _launcher(original: Any, interpret: Callable[..., Any]) -> Any:
         mode, tensors = _mode(), _tensors((args, kwargs))
         if mode is None or not all(each.is_cpu or each.is_meta for each in tensors):
             return original(kernel, *args, **kwargs)
-        if any(each.is_meta or isinstance(each, torch._subclasses.FakeTensor) for each in tensors):
+        if any(isinstance(each, torch._subclasses.FakeTensor) for each in tensors):
             return frontend.compiled_stand_in()  # Only shapes are being worked out.
         return interpret(kernel, args, kwargs, mode.addressed)
 
@@ -70,7 +70,7 @@ def _make_replacements() -> Iterator[tuple[Any, str, Any]]:
 
 
 @contextlib.contextmanager
-def _interpreting() -> Iterator[None]:
+def _interpreting(device: str) -> Iterator[None]:
     global _users
     with _lock:
         for owner, name, new in _replacements(getattr(*frontend.LAUNCH)) if not _users else ():
@@ -79,7 +79,7 @@ def _interpreting() -> Iterator[None]:
         _users += 1
     outer = _mode()
     try:
-        with AsIfCuda() as _thread.mode:
+        with AsIfCuda(device) as _thread.mode:
             yield
     except (AssertionError, RuntimeError, ValueError) as error:
         if "cuda" in f"{error} {_last_line(error)}".lower() and not outer:
@@ -110,7 +110,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not all(each.is_cpu or each.is_meta for each in given):
         return function(*args, **kwargs)
     start = torch._C._autograd._get_sequence_nr()
-    with _interpreting():
+    with _interpreting("meta" if any(each.is_meta for each in given) else "cpu"):
         result = function(*args, **kwargs)
     queue = [each.grad_fn for each in (*_tensors(result), *given)]
     seen, end = set(), torch._C._autograd._get_sequence_nr()

@@ -59,9 +59,12 @@ class Kernel(Attachable):
         return self.code
 
     def can_crash(self, snapshot: Snapshot) -> bool:
-        """Whether it has to be checked in another process."""
+        """True if it can reach past the end of an array."""
         unsafe = snapshot.names() & _UNSAFE_NAMES or snapshot.packages() & _UNSAFE_PACKAGES
         return self.uses_addresses or bool(unsafe)
+
+    def forget_builds(self) -> None:
+        """Have it compiled again, with the flags that the environment has by then."""
 
     def remarks(self) -> list[str]:
         """On its speed, once it has run."""

@@ -167,6 +167,9 @@ class CppKernel(Kernel):
             return []
         return loops.not_vectorized(self.cpp, compiler.vectorizer_report(self.cpp, *self._around))
 
+    def forget_builds(self) -> None:
+        self._binaries.clear()
+
     def build_as_written(self, schema: Schema) -> None:
         """Where only a call can tell the arrays, so that a mistake in the text shows at once."""
         whole = as_written(self.cpp.text, self.function)

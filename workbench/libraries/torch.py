@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from workbench.schema.dtypes import Array, as_dtype
 
 # What neither side will pass to the other crosses as integers of its size.
 _CARRIERS = {1: (torch.uint8, np.uint8), 2: (torch.int16, np.int16)}
+_MOST_IN_FRONT = 2**20
 
 
 @functools.cache
@@ -53,6 +56,50 @@ def has_no_values(tensor: Any) -> bool:
     """Whether it belongs to a transform or a compiler."""
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
     return not is_plain or in_transform()
+
+
+def near_offsets(views: Sequence[Any]) -> list[int]:
+    """Return the storage offsets for copies of views of one storage, with no long gap in front."""
+    least = min(each.storage_offset() for each in views)
+    skipped = 0 if least < _MOST_IN_FRONT else (least // 1024 - 1) * 1024
+    return [each.storage_offset() - skipped for each in views]
+
+
+def copies(tensors: Sequence[Any]) -> list[Any]:
+    """Copy tensors with their strides, offsets and shared storages, and with no history."""
+    groups, made = defaultdict(list), {}
+    with torch.inference_mode(False), torch.no_grad():
+        for each in tensors:
+            if each.layout is not torch.strided or not each.numel() or has_no_values(each):
+                made[id(each)] = each.detach().clone()
+            else:
+                groups[each.untyped_storage().data_ptr(), each.dtype].append(each)
+        for views in groups.values():
+            made |= zip(map(id, views), _copy_views(views), strict=True)
+        return [
+            torch.nn.Parameter(made[id(each)], each.requires_grad)
+            if isinstance(each, torch.nn.Parameter)
+            else made[id(each)].requires_grad_(each.requires_grad)
+            for each in tensors
+        ]
+
+
+def _copy_views(views: list[Any]) -> list[Any]:
+    offsets = near_offsets(views)
+    reaches = (
+        sum((n - 1) * step for n, step in zip(v.shape, v.stride(), strict=True)) for v in views
+    )
+    span = max(map(operator.add, offsets, reaches)) + 1
+    if span > _MOST_IN_FRONT + 8 * sum(each.numel() for each in views) and views[1:]:
+        return [_copy_views([each])[0] for each in views]  # They lie far apart.
+    memory, made = views[0].new_empty(span), []
+    if views[0].numel() < span < _MOST_IN_FRONT:
+        memory.untyped_storage().fill_(0x47)  # What lies between the elements is nothing like them.
+    for each, offset in zip(views, offsets, strict=True):
+        made.append(memory.as_strided(each.shape, each.stride(), offset).detach())
+        once = tuple(slice(None if step else 1) for step in each.stride())
+        made[-1][once] = each[once]
+    return made
 
 
 def to_host(tensor: Any) -> Array:

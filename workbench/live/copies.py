@@ -12,19 +12,29 @@ from workbench.runtime.program import Program
 
 
 def reduce(op: Op) -> tuple[Any, ...]:
+    return restore, pack(op, op._program())
+
+
+def pack(op: Op, program: Program, *luggage: Any) -> tuple[Any, ...]:
+    """Pickle a revision of the op, with the luggage of `pickling.dumps`."""
+
     def program_of(value: Any) -> Program | None:
         if not issubclass(type(value), Op):
             return None
         value._lineage.workers.note_pickled()
-        program: Program = value._program()
-        return program
+        current: Program = value._program()
+        return program if value is op else current
 
     op._lineage.workers.note_pickled()
-    return restore, pickling.dumps(op._program(), program_of)
+    return pickling.dumps(program, program_of, *luggage)
 
 
 def restore(*stored: Any) -> Op:
     """Stored pickles name this function, so it cannot move."""
+    return unpack(stored)[0]
+
+
+def unpack(stored: tuple[Any, ...]) -> tuple[Op, Any]:
     handles: dict[int, Op] = {}
 
     def handle_for(index: int, name: str) -> Op:
@@ -33,12 +43,13 @@ def restore(*stored: Any) -> Op:
             handles[index] = bench.registry._handle(bench._catalog.lineage(name))
         return handles[index]
 
-    for index, (fingerprint, number) in enumerate(pickling.loads(stored, handle_for)):
+    revisions, luggage = pickling.loads(stored, handle_for)
+    for index, (fingerprint, number) in enumerate(revisions):
         op = handle_for(index, fingerprint.definition.name)
         op._catalog.swap([Step(op._lineage, Program(fingerprint, number), fingerprint)])
         if fingerprint.definition.hosting:
             fingerprint.definition.hosting.adopt(op)
-    return handles[0]
+    return handles[0], luggage
 
 
 def pinned(program: Program) -> Op:

@@ -37,7 +37,8 @@ def dumps(op: "Op") -> bytes:
                 "attrs": {name: encode(value) for name, value in each._kwargs.items()},
                 "parameters": {name: encode(value) for name, value in each.own.items()},
                 "upstream": encode(list(each.upstream)),
-                "autocast": each.autocast,
+                "autocast": bool(each.autocast),
+                **({"autocast dtype": each.autocast} if each.autocast else {}),
             }
             for each in examples
         ]
@@ -61,6 +62,11 @@ def save(op: "Op", path: str | os.PathLike[str]) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
         Path(folder, target.name).write_bytes(data)
         os.replace(Path(folder, target.name), target)
+
+
+def _half(call: dict[str, Any]) -> str:
+    """The dtype of autocast, for a call that does not name it."""
+    return "float16" if '"dtype": "float16"' in json.dumps(call) else "bfloat16"
 
 
 def load(op: "Op", path: str | os.PathLike[str]) -> list[Example]:
@@ -98,7 +104,8 @@ def load(op: "Op", path: str | os.PathLike[str]) -> list[Example]:
             attrs = {name: decode(value) for name, value in call["attrs"].items()}
             examples.append(example := op._as_example(tuple(decode(call["args"])), attrs))
             example.own = {name: decode(value) for name, value in call["parameters"].items()}
-            example.upstream, example.autocast = decode(call["upstream"]), call["autocast"]
+            example.upstream = decode(call["upstream"])
+            example.autocast = call.get("autocast dtype", _half(call)) if call["autocast"] else ""
     except CallError as error:
         raise refuse(f"has examples for {spelled}, which do not fit: {error._problem}") from None
     except Unencodable as error:

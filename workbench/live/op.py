@@ -18,7 +18,7 @@ from workbench.live.revision import Revision, Revisions, revision_of
 from workbench.runtime import looking
 from workbench.runtime.attachments import Rule
 from workbench.runtime.definition import Definition
-from workbench.runtime.examples import CHECK_NAMES, REFERENCE, Example, Note
+from workbench.runtime.examples import CHECK_NAMES, INPUTS, REFERENCE, Example, Note, choices_of
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 from workbench.schema.arrays import describe
@@ -137,6 +137,18 @@ class Op(Shown, Handle):
         self._catalog.definition(self._lineage)
         self._catalog.add_example(self._lineage, Note(REFERENCE, function))
         return function
+
+    def inputs(self, make: F) -> F:
+        """Attach the function that makes the op's valid calls for checks. Use it as a decorator.
+
+        It returns a tuple of arguments or a dict of keyword arguments. Each of its parameters has
+        a default that says what to try: an int is a size from 1 up, and a tuple, list or range
+        gives the choices. It makes no revision.
+        """
+        choices_of(self.name, make)
+        self._catalog.definition(self._lineage)
+        self._catalog.add_example(self._lineage, Note(INPUTS, make))
+        return make
 
     def waive(self, check: str, reason: str) -> None:
         """Skip one check, which the op departs from on purpose. Reports show the reason."""
@@ -356,6 +368,7 @@ class Op(Shown, Handle):
             **summaries.program_fields(program),
             "examples": Stack(Code(str(example)) for example in lineage.examples),
             "reference": Code(spell_value(notes.pop(REFERENCE)) if REFERENCE in notes else ""),
+            "inputs": Code(spell_value(notes.pop(INPUTS)) if INPUTS in notes else ""),
             "waived": Stack(f"{check}: {reason}" for check, reason in notes.items()),
             "stands in for": Code(str(lineage.capture or "")),
             "in use by": ", ".join(self._catalog.native.users(self.name)),

@@ -237,8 +237,7 @@ class Recorder:
             self.tally.unfit += 1
             return None
         if hosting and hosting.host.name == "torch":
-            torch = sys.modules["torch"]
-            example.autocast = any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
+            example.autocast = hosting.host.autocast()
             example.own = (
                 {} if target.is_bound else {k: hosting.host.copy(v) for k, v in own.items()}
             )

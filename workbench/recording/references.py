@@ -4,15 +4,12 @@ import contextlib
 import sys
 from typing import Any
 
-from workbench.checks import running
-from workbench.checks.properties.reference import reference_results
-from workbench.checks.subject import Subject
-from workbench.checks.twins import Reference
-from workbench.hosted import layout as layouts
-from workbench.hosted.target import FIRST, Bound
+from workbench.calls.hosted import HostedRunner
+from workbench.calls.runner import REFERENCE
+from workbench.calls.samples import runner_for
 from workbench.live.op import Op
-from workbench.runtime import looking
-from workbench.runtime.examples import REFERENCE, Example
+from workbench.recording import values
+from workbench.runtime import examples, looking
 from workbench.runtime.program import Program
 
 
@@ -21,29 +18,18 @@ def expected_of(op: Op, program: Program, args: Any, kwargs: Any) -> list[Any] |
 
     An op with no reference is compared with its first kernel.
     """
-    reference = op._catalog.notes(op._lineage).get(REFERENCE)
+    reference = op._catalog.notes(op._lineage).get(examples.REFERENCE)
+    runner = runner_for(
+        op, program, reference, **({} if program.definition.hosting else {"init": {}})
+    )
+    kernel = program.backends[0] if reference is None else REFERENCE
     with contextlib.suppress(ValueError), looking.leaving_no_trace():
-        if program.definition.hosting:
-            return _hosted(program, reference, args, kwargs)
-        return _native(op, reference, args, kwargs)
+        if not isinstance(runner, HostedRunner):
+            return list(runner.start(runner.read(args, kwargs), kernel, None).outputs.values())
+        with (
+            sys.modules["torch"].no_grad()
+            if runner.library == "torch"
+            else contextlib.nullcontext()
+        ):
+            return values.arrays_in(runner.on_copies(kernel, args, kwargs)[0]())
     return None
-
-
-def _hosted(program: Program, reference: Any, args: Any, kwargs: Any) -> list[Any]:
-    hosting, host = program.definition.hosting, program.definition.hosting.host
-    target, layout, inputs = layouts.of_call(hosting.target_of(program), args, kwargs)
-    twin, bound = hosting.make_twin(program, target, layout, inputs, "call"), Bound(target, layout)
-    function = Reference(twin, reference).flat(bound) if reference else bound.forward(FIRST)
-    weights = set(layout.inputs[len(inputs) - len(layout.own) :]) - twin.state
-    copies = [
-        x if k in weights else host.copy(x) for k, x in zip(layout.inputs, inputs, strict=True)
-    ]
-    with sys.modules["torch"].no_grad() if host.name == "torch" else contextlib.nullcontext():
-        return function(copies)
-
-
-def _native(op: Op, reference: Any, args: Any, kwargs: Any) -> list[Any]:
-    subject = Subject(op, reference, None, None, {})
-    case = running.as_case(subject, Example(args, kwargs), 0)
-    found = reference_results(subject, case) if reference else subject.results(case, op.backends[0])
-    return [array for label, array in found.items() if label.startswith("output")]

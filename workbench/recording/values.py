@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench import _native, libraries
-from workbench.checks.case import magnitude
-from workbench.checks.properties.rounding import differences
+from workbench.calls.numbers import differences, magnitude
 from workbench.code.digests import is_tensor, torch_module
 from workbench.hosted import trees
 from workbench.schema.dtypes import is_inexact

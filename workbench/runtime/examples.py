@@ -1,14 +1,16 @@
-"""What an op keeps for its checks: sample calls, a reference and waivers."""
+"""What an op keeps for its checks: sample calls, a reference, valid inputs and waivers."""
 
 import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from workbench.code.digests import digest
 from workbench.code.listing import spell_value
+from workbench.errors import CallError
 from workbench.runtime.cells import Cell
-from workbench.schema.arrays import with_strides
+from workbench.schema.arrays import describe, with_strides
 
 
 class Example:
@@ -18,13 +20,18 @@ class Example:
     upstream: Sequence[Any] = ()
     #: For a recorded call of a module, its parameters and buffers as they were.
     own: Mapping[str, Any] = {}
-    #: Whether it was recorded under autocast, and so may mix dtypes.
-    autocast = False
+    #: The dtype that autocast was on for, if it was.
+    autocast = ""
 
     def __init__(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Any = with_strides
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        keep: Any = with_strides,
+        lend: Any = None,
     ) -> None:
-        self._args, self._kwargs, self._copy = copy(args), copy(kwargs), copy
+        """`keep` makes its own copy, and `lend` the ones that it gives out, if those differ."""
+        (self._args, self._kwargs), self._lend = keep((args, kwargs)), lend or keep
 
     def like(self, other: "Example") -> "Example":
         """Itself, with all that was recorded along with the other."""
@@ -37,25 +44,43 @@ class Example:
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Fresh copies, which a kernel may write to."""
-        return self._copy(self._args), self._copy(self._kwargs)
+        return self._lend((self._args, self._kwargs))  # type: ignore[no-any-return]
 
     def __str__(self) -> str:
         named = (f"{name}={spell_value(value)}" for name, value in self._kwargs.items())
         return f"({', '.join([*map(spell_value, self._args), *named])})"
 
 
-REFERENCE = "reference function"
+REFERENCE, INPUTS = "reference function", "inputs function"
 CHECK_NAMES = (
     *("shape", "layout", "mutation", "aliasing", "determinism", "reference", "precision"),
     *("gradient", "memory", "nonfinite", "races"),
 )
 
 
+def choices_of(op: str, make: Any) -> dict[str, int | Sequence[Any]]:
+    """Return what to try for each parameter of an `inputs` function: a size, or the choices."""
+    if not callable(make):
+        raise CallError(f"[{op}] got {describe(make)} for inputs. Give it a function.")
+    found: dict[str, Any] = {}
+    for name, parameter in inspect.signature(make).parameters.items():
+        default = parameter.default
+        is_listed = isinstance(default, tuple | list | range)
+        if default is parameter.empty or (is_listed and not len(default)):
+            known = "".join(f" {k}={v!r}," for k, v in found.items())
+            raise CallError(
+                f"[{op}] its inputs function has{known and known + ' and'} no value to try for "
+                f"{name!r}. Give that parameter a default: an int for a size, or a tuple of choices."
+            )
+        found[name] = default if is_listed or type(default) is int else (default,)
+    return found
+
+
 @dataclass(frozen=True)
 class Note:
     """It is kept as an example is, and takes the place of one with the same `digest`."""
 
-    #: `REFERENCE`, or the name of a check that is waived.
+    #: `REFERENCE`, `INPUTS`, or the name of a check that is waived.
     digest: str
     #: The function, or the reason.
     value: Any

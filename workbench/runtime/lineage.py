@@ -11,7 +11,7 @@ from workbench.runtime import kept, looking
 from workbench.runtime.cells import Cell
 from workbench.runtime.definition import Definition
 from workbench.runtime.events import some
-from workbench.runtime.examples import Example, KeptExample, Note
+from workbench.runtime.examples import INPUTS, Example, KeptExample, Note
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.locks import WeakSet
 from workbench.runtime.program import Program
@@ -268,6 +268,12 @@ class Lineage:
         holder.disposable = looking.active()
         self._holders.add(holder)
         return holder
+
+    @property
+    def has_calls(self) -> bool:
+        """True if a check has something to start from: an example, or an `inputs` function."""
+        notes = (each.example for each in self.given if isinstance(each.example, Note))
+        return bool(self.examples) or any(each.digest == INPUTS for each in notes)
 
     def close_holders(self, reason: str) -> None:
         for holder in list(self._holders):

@@ -16,6 +16,7 @@ import os
 import pickle
 import pkgutil
 import sys
+import weakref
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -27,6 +28,7 @@ from workbench.code.bytecode import nested_code
 from workbench.code.digests import CODE_TYPES, Opaque
 from workbench.code.snapshot import MISSING, FunctionState, Snapshot, contents
 from workbench.errors import LoadError, UnsupportedError
+from workbench.libraries.nesting import is_module
 from workbench.runtime import pickled_classes
 from workbench.runtime.attachments import Attachment, Rule
 from workbench.runtime.definition import read_definition
@@ -44,14 +46,21 @@ _CACHED: set[type] = {type(functools.lru_cache(len))}
 _DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
-def dumps(program: Program, program_of: Callable[[Any], Program | None]) -> tuple[Any, ...]:
-    """Pickle a revision and the ops that it calls. `program_of` recognises a handle on one."""
-    file = io.BytesIO()
-    pickler = _Pickler(file, program_of)
+def dumps(
+    program: Program, program_of: Callable[[Any], Program | None], *luggage: Any
+) -> tuple[Any, ...]:
+    """Pickle a revision and the ops that it calls. `program_of` recognises a handle on one.
+
+    `luggage` is some code and some data that go along, to a process of the same release.
+    """
+    file, each = io.BytesIO(), program
+    pickler = _Pickler(file, program_of, is_transient=bool(luggage))
     pickler.include(program)
     try:
         for each in pickler.programs:  # It grows as ops turn up.
             pickler.dump_program(each)
+            if luggage and each is program:
+                pickler.dump_luggage(*luggage)
     except Exception as error:
         raise UnsupportedError(
             f"[{program.name}] cannot be pickled, because {_culprit(each)}: {error}. "
@@ -83,8 +92,11 @@ def _culprit(program: Program) -> str:
 
 def loads(
     stored: tuple[Any, ...], handle_for: Callable[[int, str], Any]
-) -> list[tuple[Fingerprint, int]]:
-    """The revisions and their numbers. `handle_for` gives the op for an index and a name."""
+) -> tuple[list[tuple[Fingerprint, int]], Any]:
+    """Return the revisions with their numbers, and any luggage.
+
+    `handle_for` gives the op for an index and a name.
+    """
     version, python, payload = stored[:3]
     if version > FORMAT:
         raise LoadError(
@@ -101,8 +113,11 @@ def loads(
         def persistent_load(self, key: Any) -> Any:
             return handle_for(*key)
 
-    revisions = []
+    revisions, luggage = [], None
     for record in list(iter(Unpickler(io.BytesIO(payload)).load, None)):
+        if "luggage" in record:
+            luggage = record["luggage"]
+            continue
         if record.get("parts"):
             definition = record["assemble"](record["name"], record["parts"])
         else:
@@ -114,7 +129,7 @@ def loads(
             attached[value.label] = Attachment(value, own=True)
         definition = definition.keeping(attached)
         revisions.append((Fingerprint.of(definition), record["number"]))
-    return revisions
+    return revisions, luggage
 
 
 def _attached_in_format_1(record: dict[str, Any]) -> list[tuple[Any, int]]:
@@ -126,8 +141,11 @@ def _attached_in_format_1(record: dict[str, Any]) -> list[tuple[Any, int]]:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Takes the user's functions from snapshots, so that a rolled-back op keeps its bindings."""
 
-    def __init__(self, file: io.BytesIO, program_of: Callable[[Any], Program | None]) -> None:
+    def __init__(
+        self, file: io.BytesIO, program_of: Callable[[Any], Program | None], is_transient: bool
+    ) -> None:
         super().__init__(file, protocol=5)
+        self._is_transient = is_transient
         self.programs: list[Program] = []
         self._program_of = program_of
         self._snapshot = Snapshot()
@@ -167,6 +185,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         }
         self.dump(record)
 
+    def dump_luggage(self, code: Any, data: Any) -> None:
+        self._snapshot = Snapshot()
+        self._snapshot.add("", code)
+        modules = [_Filling(*pair) for pair in self._snapshot.modules.values()]
+        self.dump({"modules": modules, "luggage": (code, data)})
+
     def persistent_id(self, value: Any) -> Any:
         program = self._program_of(value)
         return program and (self.include(program), program.name)
@@ -177,6 +201,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             filling = None if inside is MISSING else (inside,)
             return load_cell, (), filling, None, None, load_contents
         _refuse_library(value)
+        if self._is_transient and is_module(value):  # Some refuse to be pickled, or drop state.
+            return load_object, (type(value),), vars(value), None, None, load_attributes
+        if self._is_transient and type(value) is weakref.ref:
+            return load_reference, (value(),)
         if type(value) is _Filling:
             return load_attributes, (value.module, value.attributes)
         if isinstance(value, ModuleType) and origins.is_users(vars(value)):
@@ -270,6 +298,14 @@ def load_module(name: str) -> ModuleType:
 
 def load_attributes(module: ModuleType, attributes: dict[str, Any]) -> None:
     vars(module).update(attributes)
+
+
+def load_object(cls: type) -> Any:
+    return object.__new__(cls)
+
+
+def load_reference(target: Any) -> Any:
+    return (lambda: None) if target is None else weakref.ref(target)
 
 
 def load_cached(function: Any, parameters: dict[str, Any]) -> Any:

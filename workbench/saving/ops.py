@@ -10,7 +10,7 @@ from workbench.kernels.cpp import CppKernel
 from workbench.live.op import OnBackend, Op
 from workbench.runtime.choice import choose
 from workbench.runtime.definition import Definition
-from workbench.runtime.examples import REFERENCE
+from workbench.runtime.examples import INPUTS, REFERENCE
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.saving.script import Script
 from workbench.saving.values import Unwritable, joined, text
@@ -72,8 +72,9 @@ class OpScript(Script):
         notes = op._catalog.notes(op._lineage)
         if hosting and notes.get(REFERENCE) is definition.code:  # Capturing has seen to it.
             del notes[REFERENCE]
-        if REFERENCE in notes:
-            self._attach(f"{name}.reference", notes.pop(REFERENCE))
+        for note, method in ((REFERENCE, "reference"), (INPUTS, "inputs")):
+            if note in notes:
+                self._attach(f"{name}.{method}", notes.pop(note))
         self.blocks += [self.spell.call(f"{name}.waive", "", *note) for note in notes.items()]
         if self._examples and op._lineage.examples:
             self.blocks.append(joined(f"{name}.load_examples(", [self._examples(op)]))

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from workbench import libraries
-from workbench.checks.case import epsilon
-from workbench.checks.properties.rounding import relative_tolerance
-from workbench.checks.samples import sample_calls
+from workbench.calls.numbers import TF32, epsilon, relative_tolerance
+from workbench.calls.samples import sample_examples
 from workbench.hosted import trees
 from workbench.hosted.defining import as_op
-from workbench.interpreter.inspection import Inspection, inspecting
+from workbench.interpreter.observers import Observer, observing
 from workbench.live import trials
 from workbench.live.op import Op
 from workbench.recording import values
@@ -32,6 +31,13 @@ _REVISIONS, _ROUNDS, _SECONDS_PER_ROUND = 5, 7, 0.005
 _MOST_ELEMENTS, _MOST_SECONDS = 2**22, 0.02
 _INTERPRETED = "it ran in the Triton interpreter, whose time means nothing. Time it on a GPU"
 Timed = tuple[Callable[[], Any], Callable[[], None]]
+
+
+class _Launches(Observer):
+    count = 0
+
+    def end(self, launch: Any) -> None:
+        self.count += 1
 
 
 def timeit(
@@ -58,7 +64,7 @@ def timeit(
         Each also has `spread`, `backward`, `bytes_per_second` and `peak_bytes`.
     """
     op = as_op("timeit", op, args, attrs)
-    example, current = sample_calls("timeit", op, args, attrs)[-1], op._program()
+    example, current = sample_examples("timeit", op, args, attrs)[-1], op._program()
     op._catalog.settle_for_call(op._lineage)  # Or each timed call would stop to ask.
     reference = reference or op._catalog.notes(op._lineage).get(REFERENCE)
     others = [program for program in reversed(op._lineage.history) if program is not current]
@@ -114,17 +120,17 @@ def _rows(op: Op, entries: list[Any], example: Example) -> tuple[Timings, dict[A
     timed: dict[Any, Timed] = {}
     for program, backend, reference in entries:
         try:
-            with inspecting(Inspection()) as watch:
+            with observing(watch := _Launches()):
                 rival = made[program, backend] = _rival(op, program, backend, reference, example)
         except Exception as error:
             if not made:
                 raise
             problems[program, backend] = f"{type(error).__name__}: {error}".partition("\n")[0]
             continue
-        interpreted |= {(program, backend)} if watch.programs else set()
+        interpreted |= {(program, backend)} if watch.count else set()
         timed[program, backend, False] = rival.forward, rival.wait
         with contextlib.suppress(Exception):  # wb.check says what is wrong with a backward.
-            if rival.both and not watch.programs:
+            if rival.both and not watch.count:
                 trials.attempt(program, both := rival.both())
                 timed[program, backend, True] = both, rival.wait
     times, timings = (
@@ -172,9 +178,12 @@ def _difference(rival: Rival, standard: Rival, name: str) -> str:
         libraries.to_host(each) for each in (*rival.inputs, *rival.results) if each is not None
     ]
     error = values.error(rival.results, standard.results)
-    if error <= max(1e-4, relative_tolerance(epsilon(arrays))):
+    is_tf32 = 0 < epsilon(arrays) < TF32 / 10 and error <= 4 * TF32
+    is_on_gpu = any("cuda" in str(getattr(each, "device", "")) for each in rival.inputs)
+    if error <= max(1e-4, 4 * relative_tolerance(epsilon(arrays))) or (is_tf32 and is_on_gpu):
         return ""
     by = f", by {error:.2g} of the largest value" if math.isfinite(error) else ""
+    by += ", as rounding to TF32 would" if is_tf32 else ""
     return (
         f"its results differ from those of {'the reference' if name == 'reference' else name}{by}"
     )

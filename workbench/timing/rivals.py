@@ -4,21 +4,20 @@ import functools
 import sys
 import tracemalloc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench import _native
-from workbench.checks import running
-from workbench.checks.properties.reference import reference_results
-from workbench.checks.subject import Run, Subject
-from workbench.checks.twins import Reference
-from workbench.hosted import layout as layouts
-from workbench.hosted.target import Bound
+from workbench.calls.hosted import HostedRunner
+from workbench.calls.native import NativeRunner
+from workbench.calls.runner import REFERENCE
+from workbench.calls.samples import runner_for
 from workbench.live.holder import holder_arguments
 from workbench.live.op import Op
 from workbench.live.revision import Revision
+from workbench.recording import values
 from workbench.runtime.examples import Example
 from workbench.runtime.program import Program
 from workbench.schema.dtypes import is_inexact
@@ -38,54 +37,56 @@ class Rival(NamedTuple):
 def make(op: Op, program: Program, backend: str, example: Example, reference: Any = None) -> Rival:
     """Of a kernel, or of the reference if that is given."""
     if program.definition.hosting:
-        return _hosted(program, backend, example, reference)
+        runner = runner_for(op, program, reference)
+        assert isinstance(runner, HostedRunner)
+        return _hosted(runner, REFERENCE if reference else backend, example)
     args, kwargs = example.arguments()
     inputs = flat(program.binder.bind(args, kwargs)[0])
     if reference:
-        subject = Subject(op, reference, None, None, {})
-        case = running.as_case(subject, example, 0)
-        found = reference_results(subject, case)
-        labels = subject.results(case, program.backends[0])  # It may leave out a mutated input.
-        return Rival(subject.reference_call(case)[1], list(map(found.get, labels)), inputs)
+        native = NativeRunner(op, program, reference, {})
+        described = native.read(args, kwargs)
+        live = native.start(described, REFERENCE, None)
+        mutated = [v for k, v in live.inputs.items() if k in native.writable(described)]
+        found = [
+            each if each is None else np.asarray(each)
+            for each in (*live.outputs.values(), *mutated)
+        ]
+        return Rival(
+            native.reference_call(described, native.build(described.tensors)), found, inputs
+        )
     call, schema = Revision(op._lineage, program, backend), program.definition.schema
     holder = call._target = op._lineage.open_holder(holder_arguments(op), program, listed=False)
 
     def both() -> Any:
-        run = Run(schema, *holder.record(args, kwargs, backend)[1:])
-        upstream = [[y if is_inexact(y.dtype) else None for y in port] for port in run.outputs]
-        return program.native.backward(
-            run.instance, run.inputs, run.attributes, run.outputs, upstream
-        )
+        _, *recorded, outputs = holder.record(args, kwargs, backend)
+        upstream = [[y if is_inexact(y.dtype) else None for y in port] for port in outputs]
+        return program.native.backward(*recorded, outputs, upstream)  # type: ignore[call-arg]
 
-    results = Run(schema, *holder.observe(*example.arguments(), backend)[1:]).results()
+    _, _, given, _, outputs = holder.observe(*example.arguments(), backend)
+    results = [each.copy() for each in flat(outputs) + flat(schema.mutated(given))]
     has_backward = "backward" in program.capabilities
     return Rival(
         lambda: call(*args, **kwargs),
-        [*results.values()],
+        results,
         inputs,
         (lambda: both) if has_backward else None,
     )
 
 
-def _hosted(program: Program, backend: str, example: Example, reference: Any) -> Rival:
-    hosting, host = program.definition.hosting, program.definition.hosting.host
-    target, args, kwargs = hosting.target_of(program).called(*example.arguments())
-    # On copies of a module's parameters and buffers, which a call may update.
-    own = {name: host.copy(each) for name, each in host.own_arrays(target.code).items()}
-    (layout, inputs), entry = (
-        layouts.read(target, args, kwargs, own),
-        target.on_module(hosting.entry(program, backend)),
-    )
-    bound, twin = Bound(target, layout), hosting.make_twin(program, target, layout, inputs, "call")
-    function = Reference(twin, reference).flat(bound) if reference else bound.as_written(entry)
-    outputs = function(list(map(host.copy, inputs)))
-    is_direct = not (twin.state or twin.mutated - {*layout.inputs[: len(inputs) - len(own)]})
-    forward: Any = functools.partial(function, inputs)
-    if is_direct and not reference:
-        forward = functools.partial(entry, *args, **kwargs)
-    elif is_direct and _takes(host.callable(reference), args, kwargs) and not own:
-        forward = functools.partial(host.callable(reference), *args, **kwargs)
-    both = functools.partial(host.backward_pass, function, inputs, outputs)
+def _hosted(runner: HostedRunner, kernel: str, example: Example) -> Rival:
+    host, (args, kwargs) = runner.host, (example._args, example._kwargs)
+    outputs = values.arrays_in(runner.on_copies(kernel, args, kwargs)[0]())
+    forward, call, arrays = runner.on_copies(kernel, args, kwargs)
+    free = [k for k, t in call.tensors.items() if t.role in ("input", "parameter")]
+    inputs = [arrays[label] for label in free]
+
+    def flat_call(given: Sequence[Any]) -> list[Any]:
+        function = runner.prepare(call, kernel, arrays | dict(zip(free, given, strict=True)))[0]
+        return values.arrays_in(function())
+
+    if call.has_objects:
+        forward = functools.partial(flat_call, inputs)  # An object, such as a cache, may grow.
+    both = functools.partial(host.backward_pass, flat_call, inputs, outputs)
     return Rival(
         forward,
         outputs,
@@ -93,14 +94,6 @@ def _hosted(program: Program, backend: str, example: Example, reference: Any) ->
         both if host.differentiates else None,
         lambda: host.wait([*inputs, *outputs]),
     )
-
-
-def _takes(function: Any, args: Any, kwargs: Any) -> bool:
-    try:
-        function(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
 
 
 def peak_memory(rival: Rival) -> int | None:

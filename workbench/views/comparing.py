@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.calls.numbers import random_upstream
 from workbench.cards.model import Stack
-from workbench.checks.properties.verdict import random_upstream
-from workbench.checks.subject import Run
 from workbench.live import trials
 from workbench.live.holder import holder_arguments
 from workbench.live.op import Op
+from workbench.runtime import limits
 from workbench.runtime.lineage import Lineage
 from workbench.runtime.program import Program
 from workbench.schema.arrays import copied
 from workbench.schema.dtypes import Array, is_inexact
-from workbench.schema.schema import Ports, flat, nested
+from workbench.schema.schema import Ports, flat, labelled, nested
 from workbench.views import parts
 
 WIDTH = 660
@@ -86,16 +86,22 @@ def _results(
     holder = op._lineage.open_holder(holder_arguments(op), program, listed=False)
     given = copied(setting.inputs) if schema.mutates else setting.inputs
     args, kwargs = (called_as or program).definition.schema.arguments(given, setting.attributes)
-    run = Run(schema, *holder.observe(args, kwargs, None)[1:])
-    results = run.results()
+    _, instance, inputs, attributes, outputs = holder.observe(args, kwargs, None)
+    results = {f"output {k}": v.copy() for k, v in labelled(schema.outputs, outputs).items()}
+    mutated = labelled(schema.inputs, schema.mutated(inputs))
+    results |= {f"mutated input {k}": v.copy() for k, v in mutated.items()}
     if "backward" in program.capabilities:
-        upstream, name = _upstream(run.outputs, setting)
+        upstream, name = _upstream(outputs, setting)
         try:
-            results |= run.gradients(run.inputs, upstream)
+            found = limits.limited(
+                lambda: program.native.backward(instance, inputs, attributes, outputs, upstream)
+            )
+            gradients = labelled(schema.inputs, found).items()
+            results |= {f"gradient of {k}": v for k, v in gradients if v is not None}
             remarks.append(f"The gradients are for an upstream gradient that is {name}.")
         except Exception as error:
             remarks.append(parts.explain(error))
-    return {name.removeprefix("the ").replace("'", ""): array for name, array in results.items()}
+    return results
 
 
 def _upstream(outputs: Ports[Array], setting: Setting) -> tuple[Ports[Any], str]:
@@ -104,7 +110,9 @@ def _upstream(outputs: Ports[Array], setting: Setting) -> tuple[Ports[Any], str]
     if setting.upstream != ONES:
         chosen = [each for each in setting.recorded if each is not None]
     if setting.upstream == RANDOM or [g.shape for g in chosen] != [y.shape for y in floats]:
-        return random_upstream(outputs, 0), RANDOM
+        pairs = enumerate(flat(outputs))
+        drawn = (random_upstream(i, y, 0) if is_inexact(y.dtype) else None for i, y in pairs)
+        return nested(map(len, outputs), drawn), RANDOM
     rest = iter(chosen)
     filled = (next(rest).astype(y.dtype) if is_inexact(y.dtype) else None for y in flat(outputs))
     return nested(map(len, outputs), filled), "all ones" if setting.upstream == ONES else GIVEN

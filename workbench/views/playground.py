@@ -7,8 +7,8 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
+from workbench.calls.samples import sample_examples
 from workbench.cards.model import Card, Code, Problem, Stack
-from workbench.checks.samples import sample_calls
 from workbench.code.digests import digest
 from workbench.errors import CallError
 from workbench.hosted.defining import as_op
@@ -39,7 +39,9 @@ def playground(op: Any, args: Any = None, attrs: dict[str, Any] | None = None) -
     op = as_op("playground", op, args, attrs)
     op._program()
     start = (
-        None if args is None and attrs is None else sample_calls("playground", op, args, attrs)[-1]
+        None
+        if args is None and attrs is None
+        else sample_examples("playground", op, args, attrs)[-1]
     )
     if view := live._views.get(op):
         view._panel.start = start

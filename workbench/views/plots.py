@@ -12,7 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from workbench.checks.properties.verdict import same_bits, spell_number
+from workbench.calls.numbers import same_values, spell_number
 from workbench.schema.dtypes import Array
 
 _MOST_PANELS, _MOST_POINTS, _MOST_MARKED = 24, 1200, 32
@@ -38,7 +38,7 @@ def plot(
     panels: list[tuple[str, dict[str, Array]]] = []
     for title, array in now.items():
         before = {other: results[title] for other, results in earlier if title in results}
-        changed = {other: a for other, a in before.items() if not same_bits(a, array)}
+        changed = {other: a for other, a in before.items() if not same_values(a, array)}
         heading = _title(title, array) + (", unchanged" if len(changed) < len(before) else "")
         reshaped = {other: a for other, a in changed.items() if a.shape != array.shape}
         heading += "".join(f", was {old.shape}" for old in reshaped.values())

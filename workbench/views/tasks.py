@@ -76,7 +76,7 @@ class Task:
 
     def _show(self, result: Any, remarks: Stack) -> None:
         is_failure = isinstance(result, Report) and result.failed
-        self._failing = result[result.failed[0]]._as_example() if is_failure else None
+        self._failing = result[result.failed[0]].failures[0]._as_example() if is_failure else None
         parts.show(self._note, "")
         self._output.widget.remove_class("wb-old")
         parts.reveal(self._cancel, self._thread)

@@ -7,12 +7,19 @@ from typing import Any
 
 import pytest
 
-from workbench.checks.properties import CHECKS
 from workbench.errors import LoadError
 from workbench.frontends.ci import paths
-from workbench.frontends.ci.results import CiResult, Options, has_example, no_example, results_of
+from workbench.frontends.ci.results import (
+    SEARCH,
+    CiResult,
+    Options,
+    has_example,
+    no_example,
+    results_of,
+)
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
+from workbench.runtime.examples import CHECK_NAMES
 
 NOTHING = "There is nothing to check: no op here has an example."
 
@@ -55,9 +62,11 @@ class _Source(pytest.File):
         everything = functools.cache(lambda: {each.test: each for each in results_of(op)})
 
         def result(check: str) -> CiResult:
-            return everything().get(check) or everything()["check"]
+            found = everything().get(check) or everything()["check"]
+            doubt = everything().get(SEARCH) if check == CHECK_NAMES[0] else None
+            return doubt or found
 
-        for check in CHECKS:
+        for check in CHECK_NAMES:
             yield self.test(CiResult(op.name, check, ""), functools.partial(result, check))
 
     def test(self, result: CiResult, find: Callable[[], CiResult] | None = None) -> "_Test":
@@ -75,7 +84,7 @@ class _Test(pytest.Item):
         if result.remarks:
             self.user_properties.append(("remarks", result.remarks))
             self.add_report_section("call", "remarks", result.remarks)
-        if result.status in ("failed", "error"):
+        if result.status in ("failed", "error") or result.test == SEARCH:
             pytest.fail(result.message, pytrace=False)
         if result.status != "passed":
             prefix = "inconclusive: " if result.status == "inconclusive" else ""

@@ -12,7 +12,7 @@ from workbench.cards.model import Table
 from workbench.checks.report import VERSION
 from workbench.errors import LoadError
 from workbench.frontends.ci import junit, paths
-from workbench.frontends.ci.results import EXAMPLE, CiResult, Options
+from workbench.frontends.ci.results import EXAMPLE, SEARCH, CiResult, Options
 from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
 
@@ -22,6 +22,7 @@ class Exit(enum.IntEnum):
     FAILED = 1
     ERROR = 2
     NOTHING = 3
+    INCONCLUSIVE = 4
 
 
 def check(given: list[str], options: Options, report: Path | None, data: Path | None) -> Exit:
@@ -51,7 +52,7 @@ def _write_json(file: Path, by_path: dict[Path, list[CiResult]], status: Exit) -
     problems = [
         {"path": path, "op": r.op, "test": r.test, "status": r.status, "message": r.message}
         for path, r in every
-        if r.status in ("failed", "error")
+        if r.status in ("failed", "error") or r.test == SEARCH
     ]
     content = {"version": VERSION, "exit_status": status, "reports": reports, "problems": problems}
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -59,11 +60,14 @@ def _write_json(file: Path, by_path: dict[Path, list[CiResult]], status: Exit) -
 
 
 def _show(op: str, results: list[CiResult]) -> None:
-    counts = Counter(result.status for result in results)
+    counts = Counter(result.status for result in results if result.test != SEARCH)
     tally = ", ".join(f"{number} {status}" for status, number in sorted(counts.items()))
     if op or results[0].test.startswith("cell"):
         print(f"  {op or 'cells'}: {'no example' if results[0].test == EXAMPLE else tally}")
+    is_unsure = results[-1].test == SEARCH  # Then each pass is inconclusive for that one reason.
     for result in results:
+        if is_unsure and result.status == "inconclusive" and result.test != SEARCH:
+            continue
         if result.status not in ("passed", "skipped"):
             print(f"    {result.test} {result.status.upper()}")
             print(textwrap.indent(result.message.strip(), "      "))
@@ -77,6 +81,8 @@ def _summarise(results: list[CiResult]) -> Exit:
         print(f"Not checked, for lack of an example: {', '.join(bare)}")
     if failed := dict.fromkeys(r.op for r in results if r.op and r.status == "failed"):
         print(f"Failed: {', '.join(failed)}")
+    if unsure := [result.op for result in results if result.test == SEARCH]:
+        print(f"Inconclusive: {', '.join(unsure)}")
     counts = Counter(result.status for result in results)
     checked = sum(result.test == "shape" for result in results)
     problems = text.count(counts["failed"], "failure"), text.count(counts["error"], "error")
@@ -84,7 +90,9 @@ def _summarise(results: list[CiResult]) -> Exit:
         print("There is nothing to check: no op with an example was found.")
         return Exit.NOTHING
     print(f"{text.count(checked, 'op')} checked, {', '.join(problems)}")
-    return Exit.ERROR if counts["error"] else Exit.FAILED if counts["failed"] else Exit.OK
+    if counts["error"] or counts["failed"]:
+        return Exit.ERROR if counts["error"] else Exit.FAILED
+    return Exit.INCONCLUSIVE if unsure else Exit.OK
 
 
 def list_ops(path: str) -> None:

@@ -30,7 +30,7 @@ _ended: dict[object, _Ended] = {}
 
 
 def _key(lineage: Lineage) -> object:
-    digest = lineage.fingerprint and lineage.examples and lineage.fingerprint.digest
+    digest = lineage.fingerprint and lineage.has_calls and lineage.fingerprint.digest
     return lineage.name, digest or "", tuple(example.digest for example in lineage.examples)
 
 
@@ -63,7 +63,7 @@ def _results(options: Options, executor: Executor | None) -> Iterator[CiResult]:
     living = {_key(op._lineage): op for op in current().registry.values()}
     for other in list(catalog.CATALOGS):
         other.settle_all()
-        with_examples = (each for each in list(other.lineages.values()) if each.examples)
+        with_examples = (each for each in list(other.lineages.values()) if each.has_calls)
         living = {_key(each): _handle(each) for each in with_examples if _is_users(each)} | living
     every = [_Ended(op.name, functools.partial(_handle, op._lineage), []) for op in living.values()]
     every += [each for key, each in reversed(_ended.items()) if key not in living]

@@ -6,14 +6,14 @@ from concurrent.futures import Executor
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from workbench.checks import budget
-from workbench.checks.coverage import NO_TIME
 from workbench.checks.running import check
 from workbench.errors import WorkbenchError
 from workbench.live.op import Op
 
 #: In place of a check's name, for an op that has no example.
 EXAMPLE = "example"
+#: In place of a check's name, for a report that is inconclusive as a whole.
+SEARCH = "search"
 
 
 class Options(NamedTuple):
@@ -24,6 +24,7 @@ class Options(NamedTuple):
     #: Parts of the names of the ops to check. With none, all are.
     names: Sequence[str] = ()
     keeps_reports: bool = False
+    effort: float = 1.0
 
     def selects(self, name: str) -> bool:
         return not self.names or any(fnmatchcase(name, f"*{each}*") for each in self.names)
@@ -47,11 +48,11 @@ class CiResult(NamedTuple):
 
     @property
     def is_check(self) -> bool:
-        return bool(self.op) and self.test != EXAMPLE
+        return bool(self.op) and self.test not in (EXAMPLE, SEARCH)
 
 
 def has_example(op: Op) -> bool:
-    return bool(op._lineage.examples)
+    return op._lineage.has_calls
 
 
 def no_example(op: Op) -> CiResult:
@@ -70,24 +71,21 @@ def results_of(
             yield CiResult(op.name, name, "failed", "It is required, but the op has no example.")
         return
     try:
-        with budget.stretched(10 if required else 1):
-            report = check(op, seed=options.seed, executor=executor)
+        report = check(op, seed=options.seed, executor=executor, effort=options.effort)
     except Exception as error:
         yield CiResult(op.name, "check", "error", explain(error))
         return
     data = report.to_dict() if options.keeps_reports else None
     for name, result in report.items():
-        status, message, verdict = result.status, result._details(), result._verdict
-        in_full = status == "passed" and not verdict.partial and report._coverage.is_whole
-        in_full &= not report._coverage.idle
+        status, message = result.status, result._details()
+        in_full = status == "passed" and not (result._is_partial or report._coverage.idle)
         if name in required and status != "failed" and not in_full:
             said = "passed only in part" if status == "passed" else f"was {status}"
             status, message = "failed", f"It is required, but {said}. {message}"
-        remarks = verdict.remarks
-        if name == "shape" and not report._coverage.is_whole:
-            remarks = f"{remarks} Not tried, by any check: {NO_TIME}.".strip()
-        yield CiResult(op.name, name, status, message, remarks, data)
+        yield CiResult(op.name, name, status, message, result._remarks, data)
         data = None
+    if report.status == "inconclusive":
+        yield CiResult(op.name, SEARCH, "inconclusive", " ".join(report._doubts))
 
 
 def explain(error: Exception) -> str:

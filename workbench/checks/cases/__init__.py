@@ -1,1 +1,0 @@
-"""Deriving many calls from one example."""

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from workbench.schema.dtypes import Array, is_inexact
@@ -15,8 +16,6 @@ HALF, DOUBLE = 1e-4, 1e-8
 TF32 = 2**-10
 # They are exact in every float dtype, and never zero.
 _UPSTREAM = np.r_[-127:-15, 16:128] / 64
-# A prime, so that a larger array's rows do not repeat.
-_MOST_DRAWN = 100_003
 
 
 def widen(array: Array) -> Array:
@@ -25,8 +24,6 @@ def widen(array: Array) -> Array:
 
 @functools.cache
 def finfo(dtype: np.dtype[Any]) -> Any:
-    import ml_dtypes
-
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
@@ -77,14 +74,10 @@ def same_values(a: Array, b: Array) -> bool:
 
 def random_upstream(index: int, output: Array, seed: int) -> Array:
     """Return a gradient for the output with that index."""
-    drawn = _drawn(seed, index)[: output.size].astype(output.dtype)
-    is_whole = drawn.size == output.size
-    return drawn.reshape(output.shape) if is_whole else np.resize(drawn, output.shape)
-
-
-@functools.lru_cache(maxsize=16)
-def _drawn(seed: int, index: int) -> Array:
-    return np.random.default_rng([seed, index]).choice(_UPSTREAM, _MOST_DRAWN)
+    places = np.random.default_rng([seed, index]).integers(
+        0, len(_UPSTREAM), output.shape, np.uint8
+    )
+    return np.asarray(_UPSTREAM.astype(output.dtype)[places])
 
 
 def spell_number(value: Any) -> str:

@@ -73,6 +73,7 @@ class TorchRunner(HostedRunner):
         self.may_alias = not self.declarations.is_custom_op
         self._filling: tuple[int, set[int]] | None = None
         self._dirty: list[Any] = []
+        self._has_seeded = False
 
     def carried(self) -> dict[str, Any]:
         return {"declarations": self.declarations}
@@ -165,6 +166,13 @@ class TorchRunner(HostedRunner):
             mark_dirty(ctx, *tensors)
 
         context.mark_dirty = noting
+        manual_seed = torch.manual_seed
+
+        def seeding(seed: int) -> Any:
+            self._has_seeded = True  # It may also put the generator back, which hides its draws.
+            return manual_seed(seed)
+
+        torch.manual_seed = seeding
 
     def _filled(self, make: Callable[..., Any]) -> Callable[..., Any]:
         def empty(*args: Any, **kwargs: Any) -> Any:
@@ -219,7 +227,7 @@ class TorchRunner(HostedRunner):
         generators = [torch.default_generator]
         generators += torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         states = [each.manual_seed(0).get_state() for each in generators]
-        self._dirty.clear()
+        self._dirty, self._has_seeded = [], False
         with torch.set_grad_enabled(bool(wanted)), self._on_devices(call), _autocast(call):
             if moved:
                 arrays |= zip(moved, _Intermediate.apply(*map(leaves.get, moved)), strict=True)
@@ -227,7 +235,9 @@ class TorchRunner(HostedRunner):
             function, module = self.prepare(call, kernel, arrays, after and after.instance)
             live = Live(arrays, outputs_in(function()), instance=module)
         live.dirty = {k for k, v in arrays.items() if any(v is each for each in self._dirty)}
-        live.is_random = not all(map(torch.equal, states, (g.get_state() for g in generators)))
+        live.is_random = self._has_seeded or not all(
+            map(torch.equal, states, (g.get_state() for g in generators))
+        )
         live.differentiable = [k for k, y in live.outputs.items() if getattr(y, "requires_grad", 0)]
         return live, {label: leaves[label] for label in wanted}
 

@@ -66,8 +66,9 @@ class Reach:
     launches: int = 0
     #: Whether any of the op's Python is not a library's.
     has_own_code: bool = False
-    #: The integers that Triton kernels were launched with, and the lengths of their blocks.
+    #: The integers that Triton kernels were launched with, their constant ones, and their blocks.
     integers: set[int] = field(default_factory=set)
+    constexprs: set[int] = field(default_factory=set)
     blocks: set[int] = field(default_factory=set)
     #: Words for each configuration of the autotuner that has the most.
     configurations: list[str] = field(default_factory=list)

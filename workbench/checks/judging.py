@@ -104,9 +104,9 @@ class Request:
     is_probe: bool = False
     is_thorough: bool = False
     explains: bool = False
-    #: The keys of the failures that are known, and of those that the example itself has.
+    #: The keys of the known failures, and the checks and keys of those on the example itself.
     known: Collection[str] = ()
-    settled: Collection[str] = ()
+    settled: Collection[tuple[str, str]] = ()
 
 
 def examine(trial: Trial, departure: Departure, request: Request) -> Outcome:

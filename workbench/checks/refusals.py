@@ -58,6 +58,12 @@ class Raised(NamedTuple):
         return self.kind in (Kind.DECLINED, Kind.LACKING)
 
     @property
+    def is_guard(self) -> bool:
+        """True if it is a `raise` or an `assert` in code that is not a library's."""
+        frames = traceback.walk_tb(self.error.__traceback__)
+        return self.kind is Kind.DECLINED and not all(is_library(f.f_globals) for f, _ in frames)
+
+    @property
     def headline(self) -> str:
         return str(self).partition("\n")[0]
 

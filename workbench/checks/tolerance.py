@@ -6,8 +6,9 @@ plus a floor, plus what the true result moves when the inputs' last bits do.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Comparison:
     slack: float = 1.0
     #: A spacing at 1 that is allowed for, whatever the dtypes.
     least_epsilon: float = 0.0
+    _nudges: dict[int, Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def narrow(self) -> Results | None:
@@ -55,6 +57,8 @@ class Comparison:
             if label not in (first := self.truth if self.narrow is None else self.narrow):
                 continue
             want = first[label]
+            if (self.check, label) in self.trial.settled:
+                continue
             if not (got.size or want.size or self.trial.is_given):
                 continue  # A reference made of loops loses the shape of an empty result.
             if got.shape != want.shape:
@@ -78,7 +82,7 @@ class Comparison:
         # Large terms may cancel to a small result, and still carry their rounding.
         floor = scales.output * min(4 * spacing * slack * self._growth, 0.1)
         if is_gradient(label):  # It has been through more roundings and products.
-            slack *= 8 if spacing < HALF else 2
+            slack *= 4 if spacing < HALF else 2
             floor = min(1.0, scales.gradient) * 4 * spacing * slack * self._growth**2
         relative = numbers.relative_tolerance(spacing) * slack
         return relative, relative * magnitude([want]) + floor
@@ -117,11 +121,15 @@ class Comparison:
         given = (rtol if subject.rtol is None else subject.rtol) * sizes
         given = given + (atol if subject.atol is None else subject.atol)
         allowed = given if self._is_replaced else np.maximum(given, rtol * sizes + atol)
-        if not self._is_replaced:
-            for more in self._allowances(label, got, want, truth):
-                if not np.any(errors > allowed):
+        if not self._is_replaced and np.any(errors > (least := allowed)):
+            for index, more in enumerate(self._allowances(label, got, want, truth)):
+                allowed = least + _TIMES * more
+                # Another nudge may meet a jump, but not at most of the values.
+                is_gross = index > 2 and np.count_nonzero(errors > 100 * allowed) > max(
+                    2, got.size / 2
+                )
+                if is_gross or not np.any(errors > allowed):
                     break
-                allowed = allowed + _TIMES * more
         if not np.any(wrong := errors > allowed):
             return
         excess = float(np.max(errors[wrong] / np.maximum(allowed, 1e-300)[wrong]))
@@ -149,43 +157,39 @@ class Comparison:
         return np.asarray(truth == truth if is_meant else np.isfinite(widen(truth)))
 
     def _allowances(self, label: str, got: Array, want: Array, truth: Array) -> Iterator[Array]:
-        """Yield errors that rounding is seen to cause. Each costs more than the one before."""
-        if is_inexact(got.dtype) and want is not truth:
-            yield _worst(differences(want, truth))
+        """Yield ever larger errors that rounding is seen to cause. Each costs some more runs."""
+        is_float, spread = is_inexact(got.dtype), np.zeros(truth.shape)
+        yield (noise := _worst(differences(want, truth)) if is_float else np.zeros(()))
         # A jump, as of floor or argmax, is rounding unless the inputs are exact.
         is_exact = not is_gradient(label) and all(map(_is_whole_halves, self.trial.inputs))
         limit = 1e3 * self.trial.epsilon * max(magnitude([truth]), self.trial.scales.output)
-        spread, noise = np.zeros(truth.shape), np.zeros(truth.shape)
-        for wide, narrow in self._nudged:
+        for wide, narrow in map(self._nudged, range(_NUDGES if self.trial.epsilon else 0)):
             if label in wide and wide[label].shape == truth.shape:
                 moves = differences(wide[label], truth)
                 is_kept = np.isfinite(moves) & ((moves < limit) | (not is_exact))
                 spread = np.maximum(spread, np.where(is_kept, moves, 0))
-                if narrow and is_inexact(got.dtype) and narrow.get(label, got).shape == got.shape:
-                    own = differences(narrow.get(label, wide[label]), wide[label])
+                if is_float and label in narrow and narrow[label].shape == got.shape:
+                    own = differences(narrow[label], wide[label])
                     noise = np.maximum(noise, _worst(np.where(is_kept, own, 0)))
-        smooth = np.where(spread < limit, spread, 0)
-        yield spread + (smooth.mean() if is_inexact(got.dtype) else 0) + noise
+            yield spread + noise + (np.where(spread < limit, spread, 0).mean() if is_float else 0)
 
     @cached_property
-    def _nudged(self) -> list[tuple[Results, Results | None]]:
-        """The wide and the narrow results of calls whose inputs differ in their last bits."""
-        call, step, found = self.trial.call, max(self.trial.epsilon, self.least_epsilon), []
-        wider = [self.wide] if self.wide else [*self.trial.wider, call]
-        wide = next((each for each in wider if self.expect(each) is not None), call)
-        for index in range(_NUDGES if step else 0):
-            moved = {}
-            for number, (label, tensor) in enumerate(wide.tensors.items()):
-                if tensor.is_real and not tensor.same:
-                    rng = np.random.default_rng([self.trial.seed, index // 2, number])
-                    moved[label] = _nudge(tensor, rng, step * (-1) ** index)
-            if (results := self.expect(_with_values(wide, moved))) is None:
-                continue
-            narrow = None
-            if index < 4 and self.narrow is not None and wide is not call:
-                narrow = self.expect(_with_values(call, moved))
-            found.append((results, narrow))
-        return found
+    def _widest(self) -> Call:
+        wider = [self.wide] if self.wide else self.trial.wider
+        return next((each for each in wider if self.expect(each) is not None), self.trial.call)
+
+    def _nudged(self, index: int) -> tuple[Results, Results]:
+        """Return the wide and the narrow results of a call whose inputs differ in their last bits."""
+        if index not in self._nudges:
+            trial, wide = self.trial, self._widest
+            step = max(trial.epsilon, self.least_epsilon) * (-1) ** index
+            rng = np.random.default_rng([trial.seed, index // 2])
+            floats = ((k, t) for k, t in wide.tensors.items() if t.is_real and not t.same)
+            moved = {label: _nudge(tensor, rng, step) for label, tensor in floats}
+            has_narrow = index < 4 and self.narrow is not None and wide is not trial.call
+            narrow = self.expect(_with_values(trial.call, moved)) if has_narrow else None
+            self._nudges[index] = self.expect(_with_values(wide, moved)) or {}, narrow or {}
+        return self._nudges[index]  # type: ignore[no-any-return]
 
 
 def _nudge(tensor: Tensor, rng: np.random.Generator, step: float) -> Array:

@@ -141,12 +141,13 @@ class Tracer(Observer):
         if not self._is_dry and reach.work + math.prod(launch.grid) * _PROGRAM > self._most:
             raise TooCostly
         if self._is_op:
-            reach.launches += 1
+            reach.constexprs |= {v for _, v, _ in source.constants if type(v) is int}
             reach.features |= {specialisation, (launch.kernel, *(min(n, 3) for n in launch.grid))}
             reach.integers |= {*launch.grid, *(v for v in launch.named.values() if type(v) is int)}
 
     def begin_program(self, launch: Any) -> None:
         isolation.begin()  # The interpreter's own slowness is no hang.
+        self._reach.launches += self._is_op and not any(launch.program)
         self._spend(_PROGRAM)
 
     def access(self, launch: Any, access: Any) -> None:

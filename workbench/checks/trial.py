@@ -96,8 +96,8 @@ class Trial:
     is_thorough: bool = False
     explains: bool = False
     is_example: bool = False
-    #: The keys of the failures that need not be looked for again.
-    settled: Collection[str] = ()
+    #: The checks and keys of the failures that need not be looked for again.
+    settled: Collection[tuple[str, str]] = ()
     #: Whether nothing about it needs other code to say that the op is meant for it.
     is_safe: bool = True
     #: Whether launches are only planned.

@@ -45,7 +45,7 @@ def decide(trial: Trial, departure: Departure, outcome: Outcome) -> list[str]:
         return []
     runs = {kernel: trial.plain(kernel) for kernel in subject.kernels}
     errors = {kernel: run.error for kernel, run in runs.items() if run.error}
-    if any(each.kind is Kind.COSTLY for each in errors.values()) and not trial.is_given:
+    if any(each.kind is Kind.COSTLY for each in errors.values()) and not trial.is_example:
         _set(outcome, Validity.UNKNOWN, "", "it needs too much memory or work")
         return []
     declining = [k for k, error in errors.items() if _declines(trial, k, error, departure)]
@@ -53,7 +53,7 @@ def decide(trial: Trial, departure: Departure, outcome: Outcome) -> list[str]:
     if len(declining) == len(runs) or subject.domain_kernel in declining:
         error = errors.get(first) or errors[declining[0]]
         _set(outcome, Validity.REFUSED, "op", error.headline)
-        outcome.is_guarded = error.kind is Kind.DECLINED and trial.reach.has_own_code
+        outcome.is_guarded = error.is_guard
         outcome.is_accident = error.kind in (Kind.LIBRARY, Kind.ACCIDENT)
         return []
     if not standard and not runs[first].error:
@@ -72,7 +72,7 @@ def _ask(trial: Trial, standard: str, departure: Departure, outcome: Outcome) ->
         run = trial.plain(standard, trial.wider[-1])
     if run.error and standard != REFERENCE:
         return True  # What the op's own error means is decided with the other kernels'.
-    if run.error and trial.is_given:
+    if run.error and trial.is_given and (trial.is_example or run.error.kind is not Kind.COSTLY):
         message = f"the reference raised {run.error.headline}. It has to take the op's examples"
         contract = run.error.kind is Kind.CONTRACT
         outcome.findings.append(
@@ -82,7 +82,7 @@ def _ask(trial: Trial, standard: str, departure: Departure, outcome: Outcome) ->
         return True
     if run.error:
         _set(outcome, Validity.REFUSED, "reference", run.error.headline)
-        outcome.is_guarded = run.error.kind is Kind.DECLINED
+        outcome.is_guarded = run.error.is_guard
         kernel, trial.has_reference, trial.is_safe = trial.subject.domain_kernel, False, False
         if (
             outcome.is_guarded
@@ -129,7 +129,11 @@ def _declines(trial: Trial, kernel: str, error: Raised, departure: Departure) ->
     if departure.is_guess or (trial.is_empty and kernel in trial.subject.bare):
         return True
     if error.kind is Kind.UNCOMPILED:
-        return departure.is_cast  # No kernel takes every dtype.
+        # No kernel takes every dtype. One whose block is a size itself asks for a power of two.
+        sizes = {n for each in trial.inputs for n in each.shape if n & (n - 1)}
+        return departure.is_cast or (
+            "power of 2" in str(error) and bool(sizes & trial.reach.constexprs)
+        )
     if "single memory location" in str(error.error):  # PyTorch refuses a write to such an input.
         return True
     return error.kind is Kind.LIBRARY and not is_vouched_for(trial, kernel)

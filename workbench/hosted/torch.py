@@ -20,6 +20,7 @@ from workbench.hosted.hosts import Backward, Flat, Host
 from workbench.hosted.trees import unused
 from workbench.libraries import nesting
 from workbench.libraries.torch import copies, in_backward, numpy_dtype, torch_dtype
+from workbench.runtime import isolation
 from workbench.schema.dtypes import Array
 from workbench.schema.rules import wanting
 
@@ -290,7 +291,10 @@ class _Torch(Host):
     ) -> Callable[..., Any]:
         _calls[key := f"{digest} {id(call)}"] = call
         is_compiling, is_method = torch.compiler.is_dynamo_compiling, target.is_method
-        (in_graph, remember), fixed = _for_dynamo(), modules.of(target.code)
+        # Importing the compiler takes seconds, which a check's worker would pay each time.
+        is_spared = isolation.is_worker() and "torch._dynamo" not in sys.modules
+        in_graph, remember = (_call_by_key, _remember) if is_spared else _for_dynamo()
+        fixed = modules.of(target.code)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             module = args[0] if is_method else fixed
@@ -307,7 +311,7 @@ class _Torch(Host):
 
     def marked(self, function: Callable[..., Any], fingerprint: Any) -> Callable[..., Any]:
         """A graph only names a custom op, so a cache on disk would serve its old backward."""
-        if not any(
+        if isolation.is_worker() or not any(
             isinstance(each, _CustomOp) for each, _ in fingerprint.snapshot.objects.values()
         ):
             return function

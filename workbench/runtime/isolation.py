@@ -68,6 +68,10 @@ class Lost(Exception):
         self.is_final = is_final
 
 
+def is_worker() -> bool:
+    return _board is not None
+
+
 def begin(step: str | None = None) -> None:
     """In a worker, start a step with an allowance of time of its own. None keeps the name."""
     if _board is not None:

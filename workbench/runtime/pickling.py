@@ -218,6 +218,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if "_init_fn" in (parts := self._snapshot.objects.get(id(value), (None, {}))[1]):
             names = "_init_fn", "_backward_fn", "_setup_context_fn"
             return wrappers.load_custom_op, tuple(parts[name] for name in names)
+        if parts and wrappers.parts_of(value):  # Its class makes no instance without a function.
+            return load_object, (type(value),), vars(value), None, None, load_attributes
         if type(value).__name__ == "OpOverload":  # It cannot be pickled, but it has a name.
             return pkgutil.resolve_name, (f"torch:ops.{value}",)
         if (wrapper := wrappers.recognise(value)) and (reduced := wrapper.reduce()):

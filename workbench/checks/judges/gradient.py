@@ -155,7 +155,7 @@ def _against_differences(trial: Trial, kernel: str, labels: list[str]) -> Findin
         and numbers.is_finite(trial.inputs)
     ):
         return
-    labels = [each for each in labels if gradient_of(each) not in trial.settled]
+    labels = [each for each in labels if ("gradient", gradient_of(each)) not in trial.settled]
     if len(labels) > _MOST_PROBED and not trial.is_example:
         labels = np.random.default_rng(trial.seed).choice(labels, _MOST_PROBED, False).tolist()
     for probe in _probes(trial, kernel, labels):

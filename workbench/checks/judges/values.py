@@ -53,6 +53,7 @@ def allowing_tf32(compared: Comparison, kernel: str, actual: Results) -> Iterato
         got = actual[found.key]
         if (
             got.dtype != np.float32
+            or not _is_slight(found)
             or trial.epsilon > HALF
             or any(lenient.mismatches({found.key: got}))
         ):
@@ -66,6 +67,11 @@ def allowing_tf32(compared: Comparison, kernel: str, actual: Results) -> Iterato
             words = "That is the size of rounding to TF32, as a GPU does in float32 matrix products"
             found = found._replace(message=f"{found.message}. {words}")
         yield found
+
+
+def _is_slight(found: Finding) -> bool:
+    got, want = found.arrays["got"], found.arrays["expected"]
+    return got.shape == want.shape and differences(got, want).max() < numbers.magnitude([want]) / 16
 
 
 def reference(trial: Trial, kernel: str) -> Findings:
@@ -148,9 +154,14 @@ def precision(trial: Trial, kernel: str) -> Findings:
         compared = comparison(
             trial, "precision", kernel, standard, trained if trained.gradients else plain
         )
-        found = allowing_tf32(compared, kernel, actual)
+        settled = {key for _, key in trial.settled}
+        found = allowing_tf32(
+            compared, kernel, {k: v for k, v in actual.items() if k not in settled}
+        )
         wrong = [e for e in found if e.status == "failed" and not is_excused(compared, kernel, e)]
-        covered = (compared.narrow or compared.truth).keys() - {each.key for each in wrong}
+        covered = (
+            (compared.narrow or compared.truth).keys() - {each.key for each in wrong} - settled
+        )
         actual = {label: each for label, each in actual.items() if label not in covered}
         yield None
         if not actual:
@@ -206,7 +217,7 @@ def is_excused(compared: Comparison, kernel: str, found: Finding) -> bool:
     if not (_is_strained(compared.trial, kernel) and found.picture):
         return False
     got, want = found.arrays["got"], (compared.narrow or compared.truth)[found.key]
-    return want.itemsize > got.itemsize > 0 and is_inexact(got.dtype) or found.is_marginal
+    return (want.itemsize > got.itemsize > 0 and is_inexact(got.dtype)) or found.is_marginal
 
 
 def _drifts_away_from_zero(trial: Trial, kernel: str, label: str) -> bool:

@@ -66,12 +66,7 @@ def _halves(a: Array) -> list[Array]:
 
 
 def _dominant(a: Array) -> Array:
-    return np.asarray(
-        a
-        + np.eye(len(a.mT.T if a.ndim == 2 else a[(0,) * (a.ndim - 2)]))
-        * (a.shape[-1] + 1)
-        * np.abs(a).max(initial=1)
-    )
+    return np.asarray(a + np.eye(a.shape[-1]) * (a.shape[-1] + 1) * np.abs(a).max(initial=1))
 
 
 def _is_symmetric(a: Array) -> bool:
@@ -129,8 +124,9 @@ def _structure_of(array: Array) -> str:
     wide = widen(rows)
     for name, structure in STRUCTURES.items() if wide.min() < wide.max() else ():
         try:
-            if structure.holds(wide):
-                return name
+            with np.errstate(all="ignore"):
+                if structure.holds(wide):
+                    return name
         except (ValueError, IndexError):
             continue
     return ""
@@ -364,7 +360,7 @@ def _integers(call: Call, label: str, is_sorted: bool) -> Integers:
     if not bounds:
         return Integers(values[0], most, {}, has_zero=0 in values)
     structure = "sorted" if is_sorted and array.size > 2 else ""
-    if array.size > 1 and len(values) - has_marker == np.count_nonzero(array >= least):
+    if len(values) - has_marker == np.count_nonzero(array >= least):
         structure = structure or "distinct"
     if array.ndim and array.shape[-1] > 2 and np.all(np.sort(array) == np.arange(array.shape[-1])):
         structure = "permutation" if not is_sorted else structure

@@ -337,6 +337,18 @@ class Refill(Edit):
         for label in self.labels or list(draft.call.tensors):
             if label in draft.call.tensors:
                 draft.draw(label, style=self.style)
+        tensors = draft.call.tensors
+        for label, domain in draft.domains.items() if self.style == "confident" else ():
+            # Labels agree with the scores that they index, as those of a trained model do.
+            for scores, _ in (dims[0] for dims in getattr(domain, "bounds", ())):
+                if (
+                    {label, scores} <= {*tensors}
+                    and tensors[scores].is_real
+                    and not domain.structure
+                ):
+                    given, rows = tensors[label].values, tensors[scores].values
+                    if rows.size and rows.shape[:-1] == given.shape:
+                        draft.put(label, np.where(given < 0, given, rows.argmax(-1)))
 
     def __str__(self) -> str:
         return f"{self.style or 'other'} values{_among(self.labels)}"

@@ -123,7 +123,9 @@ def departure_of(subject: Subject, family: Family, case: Case, call: Call) -> De
     floats = [label for label, each in family.domains.items() if isinstance(each, Floats)]
     pushed = tuple(label for each in case.of(Push) for label in each.labels)
     pushed += tuple(
-        e.label for e in case.of(Plant) if getattr(integers.get(e.label), "role", "") == "data"
+        e.label
+        for e in case.of(Plant)
+        if e.label in integers and integers[e.label].role in ("", "data") and e.value == 0
     )
     return Departure(
         is_guess=any(each.is_guess for each in case.edits),

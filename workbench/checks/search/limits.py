@@ -128,7 +128,11 @@ def probe(subject: Subject, family: Family, base: Case, tie: Tie) -> Limits:
 
     plans: dict[int, tuple[Call, Plan]] = {}
     for size in (tie.unit * (2**n + 1) for n in range(2, 34)):
-        if not (found := at(size)) or found[1].elements > 4 * _MOST_ELEMENTS:
+        if (
+            not (found := at(size))
+            or found[1].elements > 4 * _MOST_ELEMENTS
+            or any(each.grid[0] >= 2**31 for each in found[1].launches)
+        ):
             break
         plans[size] = found
         if found[1].block > _LONGEST_BLOCK:
@@ -165,7 +169,7 @@ def _verdict(plans: dict[int, tuple[Call, Plan]], tie: Tie) -> list[tuple[int, F
         return [(size, each) for each in faults(plans[size][1])[:1]]
     if overflowing < math.inf:
         limit, why = (
-            f"a size of about {int(overflowing) // 2:,} or more in {where}",
+            f"a size between {int(overflowing) // 2:,} and twice that in {where}",
             "a grid axis passes 65,535",
         )
     elif sizes and plans[sizes[-1]][1].block > _LONGEST_BLOCK:

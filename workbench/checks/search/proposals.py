@@ -153,6 +153,11 @@ class Proposals:
         casts = [[self._cast(name)] for name in halves[::-1] if self._reals] or [[]]
         yield self._attempt(long, *casts[0], Refill((), "equal"))
         yield self._attempt(long, *casts[-1], Refill((), "positive"))
+        for label in self._of_kind(Integers):  # One of several segments has nearly all of it.
+            if any(dims[0] in tie.dims for dims in self._family.domains[label].bounds):  # type: ignore[union-attr]
+                yield self._attempt(
+                    self.several(9), Resize(tie, 130 * tie.unit), Refill((label,), "zero")
+                )
         along = [label for label, axis in tie.dims if label in self._family.domains]
         for label in [k for k in along if k in self._floats][:2]:
             yield self._attempt(long, Refill((label,), "spiked"))
@@ -179,7 +184,7 @@ class Proposals:
             n
             for b in blocks or self._reach.blocks
             if b > 1
-            for n in (b, b + 1, b + b // 2, 2 * b + 3)
+            for n in (b, b + 1, b // 2, b + b // 2, 2 * b + 3)
         )
         return self._sizes(
             tie, sorted({*near} - {*self.ran[tie]} if not edits else {*near}), *edits

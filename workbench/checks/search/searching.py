@@ -151,7 +151,9 @@ class _Search:
             self._checks,
             is_thorough=is_thorough,
             known={each.finding.key for each in failures},
-            settled={each.finding.key for each in failures if not each.needed},
+            settled={
+                (each.finding.check, each.finding.key) for each in failures if not each.needed
+            },
         )
         outcome = explorer.ask(self.family, case, request)
         is_new = outcome.is_valid and not outcome.reach.features <= self._features

@@ -192,15 +192,16 @@ class Shrinker:
                 each.tensors[name].shape if name in each.tensors else each.constants.get(name)
                 for each in (call, self._example)
             )  # type: ignore[union-attr]
-            words.append(
-                f"{name} {'of shape' if name in self._example.tensors else 'at'} {a} where the example has {b}"
-            )
+            how = "of shape" if name in self._example.tensors else "at"
+            words += [f"{name} {how} {a} where the example has {b}"] if a != b else []
         if family.index is None:
             now, before = (parameters_of(subject, each) for each in (case, Case()))
             named = (each.name for each in failure.needed if type(each) is Make)
             words += [
                 f"{name}={now[name]!r} where the example has {before[name]!r}" for name in named
             ]
-        apart = ", ".join(words) or "nothing, since the example fails too"
+        apart = ", ".join(words) or (
+            "other values" if failure.needed else "nothing, since the example fails too"
+        )
         made = f"\nMade by: {spell_parameters(subject, case)}" if family.index is None else ""
         return failure._replace(apart=apart + made)

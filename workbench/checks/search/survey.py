@@ -168,6 +168,8 @@ class Survey:
         for size in sorted({*candidates.values()})[:12]:
             if at(size - 1) is None:
                 break
+            if at(size) is not None and at(size + 1) is None and size + 1 in candidates.values():
+                continue  # It indexes the next size.
             is_flat = at(size) == at(size + 1) == at(size + 7)
             if at(size) is None or (is_flat and at(size) == at(size - 1) != at(size - 2)):
                 gap = 1  # It is refused, or clamped as JAX does.

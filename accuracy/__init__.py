@@ -1,0 +1,1 @@
+"""How often `wb.check` is right, on code that was written elsewhere. Run `make accuracy`."""

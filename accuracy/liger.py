@@ -121,9 +121,7 @@ def sparsemax(x: Any, dim: int) -> Any:
 def poly_norm(X: Any, W: Any, B: Any, eps: float = 1e-6) -> Any:
     a, b, c = W
     x = _wide(X)
-    return (
-        a * _normed(x**3, eps) + b * _normed(x**2, eps) + c * _normed(x, eps) + B.reshape(())
-    ).to(X.dtype)
+    return (a * _normed(x**3, eps) + b * _normed(x**2, eps) + c * _normed(x, eps) + B).to(X.dtype)
 
 
 def attention_residual(V_stacked: Any, w_query: Any, w_norm: Any, eps: float) -> Any:
@@ -182,7 +180,7 @@ OPS: dict[str, tuple[tuple[Any, ...], Any]] = {
         (X, W, Y, Y.flip(0), 1e-6),
         lambda X, W, scale, shift, eps: rms_norm(X, W, eps) * (1 + scale) + shift,
     ),
-    "poly_norm.LigerPolyNormFunction": ((X, W[:3].clone(), B[:1].clone()), poly_norm),
+    "poly_norm.LigerPolyNormFunction": ((X, W[:3].clone(), B[0].clone()), poly_norm),
     "kl_div.LigerKLDivLossFunction": ((X.log_softmax(-1), Y.softmax(-1)), kl_div),
     "jsd.LigerJSDFunction": ((X.log_softmax(-1), Y.log_softmax(-1)), jsd),
     "tvd.LigerTVDLossFunction": ((X.softmax(-1), Y.softmax(-1)), tvd),

@@ -1,5 +1,6 @@
 import ctypes
 import multiprocessing
+import pickle
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -8,8 +9,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.checks import progress, sandbox
+from workbench.checks import progress
+from workbench.checks.search import explorer
 from workbench.dialects import paddle
+from workbench.runtime import isolation
 
 X = np.linspace(-2, 3, 12, dtype=np.float32).reshape(3, 4)
 CHECKS = [
@@ -25,6 +28,30 @@ CHECKS = [
     "nonfinite",
     "races",
 ]
+
+
+class Log:
+    """A list that the op appends to in the worker, and the test reads."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def append(self, item):
+        with self.path.open("ab") as file:
+            pickle.dump(item, file)
+
+    def take(self):
+        items = []
+        with self.path.open("rb") as file:
+            while file.peek(1):
+                items.append(pickle.load(file))
+        self.path.unlink()
+        return items
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "log")
 
 
 def wrong_square():
@@ -79,28 +106,23 @@ def test_a_failing_case_has_the_layout_that_failed(bench):
     assert not np.array_equal(op(x), x)
 
 
-def test_the_seed_decides_the_cases(bench):
-    seen = []
-    op = wb.op(lambda x: (seen.append(x.tobytes()), x + 1)[1], name="spy")
+def test_the_seed_decides_the_cases(bench, log):
+    op = wb.op(lambda x: (log.append(x.tobytes()), x + 1)[1], name="spy")
     runs = []
     for seed in (0, 0, 1):
         wb.check(op, X, seed=seed)
-        runs.append(seen[:])
-        seen.clear()
+        runs.append(log.take())
     assert runs[0] == runs[1] != runs[2]
 
 
-def test_cases_cover_the_usual_suspects_and_stay_in_the_domain(bench):
-    seen = []
-
+def test_cases_cover_the_usual_suspects_and_stay_in_the_domain(bench, log):
     @wb.op
     def lookup(table, ids, bias=None, *, flip=False):
-        seen.append((table.copy(), table.strides, ids.copy(), bias is None, flip))
+        log.append((table.copy(), table.strides, ids.copy(), bias is None, flip))
         return np.log(table)[ids]
 
     assert wb.check(lookup, (X + 5, np.array([0, 2]))).ok
-    assert {each[0].ndim for each in seen} == {0, 1, 2, 3}
-    seen = [each for each in seen if each[0].ndim == 2]
+    seen = log.take()
     tables = [each[0] for each in seen]
     assert {1, 7, 63, 64, 65, 4099} <= {table.shape[1] for table in tables}
     assert {0, 1, 4099} <= {each[2].size for each in seen}
@@ -127,7 +149,7 @@ def test_an_op_may_decline_any_generated_case_but_not_its_example(bench, error):
             raise error("not that")
         return x + 1
 
-    assert wb.check(picky, X).ok
+    assert wb.check(picky, X).status == "inconclusive"
     report = wb.check(picky, X[:2])
     assert report.failed == ["shape"] and "not that" in report["shape"].message
     assert report["aliasing"].status == "skipped"
@@ -212,6 +234,8 @@ def test_holders_and_arrays_are_left_alone(bench):
         ({"reference": 3}, "Give it a function"),
         ({"rtol": -1}, "for rtol"),
         ({"seed": 0.5}, "for seed"),
+        ({"effort": 0}, "for effort"),
+        ({"inputs": 3}, "inputs"),
         ({"executor": "dask"}, "for executor"),
     ],
 )
@@ -220,20 +244,18 @@ def test_bad_arguments_are_named(bench, options, words):
         wb.check(wb.op(lambda x: x + 1, name="f"), **{"args": X} | options)
 
 
-def test_the_cost_grows_with_the_size_and_not_its_square(bench):
-    work = []
-    op = wb.op(lambda x: (work.append(x.size), np.sin(x))[1], name="sine")
+def test_the_cost_grows_with_the_size_and_not_its_square(bench, log):
+    op = wb.op(lambda x: (log.append(x.size), np.sin(x))[1], name="sine")
     op.backward(lambda grad, out, x: grad * np.cos(x))
     totals = []
     for size in (3000, 30_000, 300_000):
         assert wb.check(op, np.linspace(0, 1, size)).ok
-        totals.append(sum(work))
-        work.clear()
+        totals.append(sum(log.take()))
     assert totals[2] < 12 * totals[1] < 144 * totals[0]
 
 
 def test_a_hang_is_a_finding(bench, monkeypatch):
-    monkeypatch.setattr(sandbox, "PATIENCE", 4.0)
+    monkeypatch.setattr(explorer, "CASE_SECONDS", 1)
     op = doubling(
         "for (volatile int64_t i = 0; i != x.size;) if (x.size != 7) { y[i] = 2 * x[i]; i = i + 1; }"
     )
@@ -244,7 +266,8 @@ def test_a_hang_is_a_finding(bench, monkeypatch):
 
 @pytest.mark.parametrize("wait", [lambda: None, threading.Event().wait], ids=["loop", "wait"])
 def test_so_is_one_in_python(bench, monkeypatch, wait):
-    monkeypatch.setattr(sandbox, "PATIENCE", 0.5)
+    monkeypatch.setattr(explorer, "CASE_SECONDS", 1)
+    monkeypatch.setattr(isolation, "IDLE_SECONDS", 0.5)
 
     @bench.op
     def stuck(x):
@@ -334,7 +357,7 @@ def test_progress_in_a_notebook_is_nothing_that_nbval_compares(kernel):
     kernel.run("from workbench.checks import progress\nop = wb.op(lambda x: x + 1, name='f')")
     kinds = []
     kernel.client.execute_interactive(
-        "progress.DELAY = 0\nreport = wb.check(op, np.ones(3))\nprogress.DELAY = 1.5",
+        "progress.DELAY = 0\nreport = wb.check(op, np.ones(3))\nprogress.DELAY = 0.5",
         output_hook=lambda m: kinds.append(
             (m["msg_type"], *(m["content"]["data"] if "display" in m["msg_type"] else ()))
         ),

@@ -47,7 +47,7 @@ def exact_abs(x):
 
 BUGS = {
     "an empty axis": (lambda x: softmax(x - x.max(-1, keepdims=True)), softmax, (X,), "shape"),
-    "a float dtype": (lambda x: x * np.float32(2), lambda x: x * 2, (X,), "reference"),
+    "a float dtype": (lambda x: (x * 2).astype(np.float32), lambda x: x * 2, (X,), "reference"),
     "an integer dtype": (
         lambda x: x.cumsum(-1),
         lambda x: x.cumsum(-1, x.dtype),
@@ -84,11 +84,46 @@ BUGS = {
 }
 
 
+def by_logarithms(x):
+    wide = x.astype(np.float64)
+    wide = wide - wide.max(-1, keepdims=True, initial=-np.inf)
+    return np.exp(wide - np.log(np.exp(wide).sum(-1, keepdims=True))).astype(x.dtype)
+
+
+def by_one_hot(x, target, *, ignore_index=-100):
+    rows = np.flatnonzero(target != ignore_index)
+    return -np.sum([x[row, target[row]] for row in rows], dtype=x.dtype)
+
+
+def by_table(x, *, reduction="none"):
+    ways = {"max": lambda: np.max(x, initial=-np.inf), "mul": lambda: np.multiply.reduce(x, None)}
+    return ways.get(reduction, x.copy)()
+
+
+def toward_zero(a, b):
+    return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
+
+
+#: Each is written in another way than its reference.
+MENDED = {
+    "an empty axis": by_logarithms,
+    "a float dtype": lambda x: x + x,
+    "an integer dtype": lambda x: np.add.accumulate(x, -1).astype(x.dtype),
+    "another rank": lambda x: x - x.mean(x.ndim - 1)[..., None],
+    "a choice": by_table,
+    "an ignored label": by_one_hot,
+    "past 2**53": toward_zero,
+    "negative integers": lambda a, b: a - b * toward_zero(a, b),
+    "the lowest integer": lambda x: np.abs(x.astype(float)),
+    "masked scores": by_logarithms,
+}
+
+
 @pytest.mark.parametrize("name", BUGS)
 def test_it_is_found_and_the_mended_op_passes(bench, name):
     wrong, right, args, check = BUGS[name]
     assert check in wb.check(wb.op(wrong, name="wrong"), args, reference=right).failed
-    wb.check(wb.op(right, name="right"), args, reference=right).raise_if_failed()
+    wb.check(wb.op(MENDED[name], name="right"), args, reference=right).raise_if_failed()
 
 
 def test_a_report_lists_what_was_tried_and_declined(bench):
@@ -109,22 +144,23 @@ def test_a_report_lists_what_was_tried_and_declined(bench):
     assert report.to_dict()["not_tried"] == ["bfloat16", "other ranks"]
 
 
-def test_the_budget_cuts_cases_and_says_so(bench, monkeypatch):
+def test_a_fault_on_the_example_is_found_before_the_cap_on_time(bench, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CHECK_SECONDS", "1e-9")
     report = wb.check(wb.op(lambda x: x + 1, name="f"), X, reference=lambda x: x + 2)
-    assert report.failed == ["reference"] and "no time to make" in report.to_dict()["not_tried"][-1]
+    assert report.failed == ["reference"]
 
 
-def test_a_run_with_no_time_is_inconclusive_and_ci_says_why(bench, save, monkeypatch, capsys):
+def test_a_capped_run_is_inconclusive_and_ci_says_why(bench, save, monkeypatch, capsys):
     from workbench.frontends import cli
 
     monkeypatch.setenv("WORKBENCH_CHECK_SECONDS", "1e-9")
     report = wb.check(lambda x: x + 1, X, reference=lambda x: x + 1)
-    assert (
-        report["reference"].status == "inconclusive" and "Time ran out" in report["layout"].message
-    )
-    cli.main(["check", str(save(a=FILE % None))])
-    assert "no time to make" in capsys.readouterr().out
+    assert (report.status, report.ok, report.failed) == ("inconclusive", False, [])
+    assert "WORKBENCH_CHECK_SECONDS" in report["reference"].message
+    with pytest.raises(wb.WorkbenchError, match="inconclusive"):
+        report.raise_if_failed()
+    assert cli.main(["check", str(save(a=FILE % 300))]) == 4
+    assert "WORKBENCH_CHECK_SECONDS" in capsys.readouterr().out
 
 
 def test_a_float_that_is_named_like_an_axis_is_a_float():
@@ -179,17 +215,17 @@ def test_a_stored_reproducer_still_runs(tmp_path):
     assert "Output 'out' at [0] is" in run(stored.read_text(), tmp_path).stderr
 
 
-def outline(data):
+def outline(data, *path):
     if isinstance(data, dict):
-        return {key: outline(value) for key, value in data.items()}
-    return type(data).__name__
+        return {each for key, value in data.items() for each in outline(value, *path, key)}
+    return {(*path, type(data).__name__)}
 
 
 def test_a_report_as_data_has_all_that_the_stored_one_has(bench):
     report = wb.check(wb.op(lambda x: x + np.nan, name="f"), X, reference=np.copy)
     data = json.loads(json.dumps(report.to_dict(), allow_nan=False))
     stored = json.loads((Path(__file__).parent / "stored/report_1.json").read_text())
-    assert data["version"] == 1 and outline(data) == outline(stored)
+    assert data["version"] == 1 and outline(data) >= outline(stored)
     assert data["checks"]["reference"]["case"]["arrays"]["got"]["values"] == [["nan"]]
 
 

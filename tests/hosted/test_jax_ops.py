@@ -96,3 +96,9 @@ def test_added_kernels_train_and_the_op_is_timed_diffed_and_pickled():
     assert not any(row.error for row in wb.timeit(op))
     assert isinstance(pickle.loads(pickle.dumps(op))(X), jax.Array)
     assert bytes(wb.playground(op)._panel._plot.value).startswith(b"\x89PNG")
+
+
+def test_a_forward_rule_has_to_give_the_functions_value():
+    wave = jax.custom_vjp(lambda x: 2 * jnp.sin(x))
+    wave.defvjp(lambda x: (jnp.sin(x), x), lambda x, grad: (2 * grad * jnp.cos(x),))
+    assert wb.check(wave, (X,), effort=0.05).failed == ["gradient"]

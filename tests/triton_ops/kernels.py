@@ -322,3 +322,19 @@ def slow_copy(x):
     (rows, n), y = x.shape, torch.zeros(x.shape, dtype=x.dtype)
     _row_blocks[(rows,)](x.contiguous(), y, n, 512)
     return y
+
+
+@triton.jit
+def _by_rows(x, y, width, AXIS: tl.constexpr, SPREAD: tl.constexpr, BLOCK: tl.constexpr):
+    row, column = tl.program_id(AXIS), tl.program_id(1 - AXIS) * BLOCK + tl.arange(0, BLOCK)
+    start = row * width * SPREAD // SPREAD if SPREAD > 1 else row.to(tl.int64) * width
+    tl.store(y + start + column, -tl.load(x + start + column, column < width), column < width)
+
+
+def negated(x, fault=""):
+    """Both faults need a tensor that is too large to interpret."""
+    rows, width = x.shape
+    y, axis = x.new_empty(x.shape), int(fault == "rows last")
+    grid = (rows, triton.cdiv(width, 64))[:: -1 if axis else 1]
+    _by_rows[grid](x.contiguous(), y, width, axis, 8 if fault == "wraps early" else 1, 64)
+    return y

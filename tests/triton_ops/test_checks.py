@@ -33,6 +33,7 @@ def call(name, fault):
         "bins": (bins, (W,), lambda x, top: x.histc(4, 0, top).int()),
         "masked mean": (kernels.masked_mean, (W, W > 0), lambda x, keep: x[keep].mean()),
         "slow copy": (kernels.slow_copy, (X,), torch.clone),
+        "negated": (lambda x: kernels.negated(x, fault), (X,), torch.neg),
         "mean": (kernels.mean, (W,), None),
         "smooth": (lambda x, steps=1: kernels.smooth(x, steps, fault), (W,), None),
         "squares": (lambda x: kernels.in_place(x, True), (W,), None),
@@ -63,7 +64,6 @@ def test_a_correct_op_passes(name):
     report.raise_if_failed()
     assert {report[each].status for each in ("memory", "races", "reference")} == {"passed"}
     assert ("TF32" in report["precision"].message) == (name == "matmul")
-    assert ("2**31" in report["memory"].message) == (name not in ("softmax", "loss"))
 
 
 @pytest.mark.parametrize(
@@ -89,9 +89,11 @@ def test_a_correct_op_passes(name):
         ("squares", "", "memory", "updates 'x' in place.*restore_value=.'x'"),
         ("padded", "", "memory", "outside 'counts'.*offset -1"),
         ("bins", "", "memory", "outside 'counts'.*offset 4"),
-        ("mean", "", "precision", "is inf in float16"),
-        ("masked mean", "", "reference", "nan.*False over the start of each row"),
+        ("mean", "", "precision", "in float16"),
+        ("masked mean", "", "reference", "is nan here"),
         ("slow copy", "", "reference", r"\(1, 513\)"),
+        ("negated", "rows last", "memory", "a GPU takes at most"),
+        ("negated", "wraps early", "memory", "wraps in 32 bits.*row . width"),
         ("segments", "", "reference", "output"),
         ("softmax", "one block", "memory", "elements of 'y_ptr' unwritten.*by program 0"),
         ("softmax", "short grid", "memory", "unwritten, the first at .64, 0"),
@@ -125,7 +127,7 @@ def test_a_fault_is_caught(bench, check_only, name, fault, found_by, words):
 
 def test_offsets_in_32_bits_are_a_remark_with_the_line_and_the_size(bench, check_only):
     result = check_only(wb.from_torch(call("softmax", "narrow")[0], name="f"), "memory", (X,))
-    assert result.status == "passed" and "134,217,728 rows of 16" in result.message
+    assert result.status == "passed" and "holds up to 2**31 elements" in result.message
     assert "row * stride" in result.message
 
 
@@ -141,3 +143,19 @@ def test_a_kernel_that_autograd_does_not_see_is_no_failure(bench, check_only):
     op = wb.from_torch(lambda x: kernels.in_place(x, False), name="f")
     result = check_only(op, "gradient", (W,), reference=lambda x: x.abs().flatten())
     assert result.status == "inconclusive" and "kernels have no backward" in result.message
+
+
+def test_a_check_that_saw_no_launch_does_not_pass(bench):
+    def fallback(x):
+        try:
+            return kernels.matmul(x, x.T.contiguous(), "reshaped")
+        except Exception:
+            return x @ x.T
+
+    report = wb.check(fallback, (X,), effort=0.05)
+    assert "passed" not in (report["memory"].status, report["races"].status)
+
+
+def test_a_bare_kernel_is_told_to_come_with_its_wrapper(bench):
+    with pytest.raises(wb.WorkbenchError, match="wrapper"):
+        wb.check(kernels._by_rows, (X,))

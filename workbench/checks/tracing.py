@@ -3,9 +3,11 @@
 import contextlib
 import dis
 import functools
+import itertools
 import math
 import os
 import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
@@ -63,6 +65,9 @@ def _jumps(code: CodeType, file: str) -> dict[int, tuple[str, int, bool]]:
 class Tracer(Observer):
     """It adds what one run does to `reach`, and stops a run that does more than `most` work."""
 
+    #: If not, only the worker's limit on CPU time ends a loop in Python.
+    stops_loops = True
+
     def __init__(
         self, reach: Reach, configuration: int, most: float, *, is_op: bool, is_dry: bool
     ) -> None:
@@ -99,11 +104,7 @@ class Tracer(Observer):
     def _enter(self, frame: FrameType, event: str, _: Any) -> Any:
         code = frame.f_code
         if code not in self._ran:
-            if (
-                is_library(frame.f_globals)
-                or code.co_name == "<module>"
-                or code.co_filename == "<string>"
-            ):
+            if is_library(frame.f_globals) or _is_machinery(frame):
                 return None
             self._reach.has_own_code |= self._is_op
             self._ran[code] = frame.f_globals, _plain_among(frame.f_locals)
@@ -112,7 +113,7 @@ class Tracer(Observer):
 
         def step(frame: FrameType, event: str, _: Any) -> Any:
             nonlocal pending
-            if event == "line":
+            if event == "line" and (self.stops_loops or self._reach.work + _LINE < self._most):
                 self._spend(_LINE)
             elif event == "opcode":
                 if pending is not None:
@@ -173,6 +174,15 @@ class Tracer(Observer):
                         found[name] += group
                 found[""] += [each for each in group if not isinstance(each, str)]
         self._reach.constants = {k: list(dict.fromkeys(v)) for k, v in found.items()}
+
+
+def _is_machinery(frame: FrameType) -> bool:
+    """True for Python's frozen and generated code, and for all that an import runs."""
+    if frame.f_code.co_filename.startswith("<frozen ") or not frame.f_builtins:
+        return True
+    callers = (str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame))
+    inside = itertools.takewhile(lambda name: not name.startswith(__package__), callers)
+    return any(name.endswith(("importlib", "importlib._bootstrap")) for name in inside)
 
 
 def _plain_among(values: Mapping[str, Any]) -> dict[str, Any]:

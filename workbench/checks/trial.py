@@ -100,6 +100,8 @@ class Trial:
     settled: Collection[tuple[str, str]] = ()
     #: Whether nothing about it needs other code to say that the op is meant for it.
     is_safe: bool = True
+    #: Whether it ought to take little work, so that a loop which goes on and on is a hang.
+    is_cheap: bool = False
     #: Whether launches are only planned.
     is_dry: bool = False
     #: The kernel that ran last.
@@ -199,6 +201,7 @@ class Trial:
         tracer = Tracer(
             self.reach, call.configuration, self.most, is_op=step != REFERENCE, is_dry=self.is_dry
         )
+        tracer.stops_loops = step == REFERENCE or not self.is_cheap
         is_fenced = subject.can_overrun and step != REFERENCE
         # Repeated, the byte is an ordinary number in every dtype.
         _native.scrutinize(

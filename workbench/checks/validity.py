@@ -164,7 +164,8 @@ def doubt(trial: Trial, departure: Departure, kernel: str, failures: list[Findin
 
     call = trial.call
     has_results = any(each.size for each in expected.values.values())
-    for label in departure.counts if has_results else ():
+    counts_something = is_trouble or any(each.is_real for each in call.tensors.values())
+    for label in departure.counts if has_results and counts_something else ():
         tensor = call.tensors.get(label)
         if tensor and tensor.values.size and (most := tensor.values.max()) > 0:
             lower = tensor.filled(np.where(tensor.values == most, most - 1, tensor.values))
@@ -207,7 +208,7 @@ def _responds(trial: Trial, standard: str, expected: Run) -> bool:
 def _is_exact(
     trial: Trial, standard: str, expected: Run, labels: tuple[str, ...]
 ) -> Iterator[bool]:
-    """Yield whether wider integers give the same, and whether it sees the digits past 2**53."""
+    """Yield whether wider numbers give the same, and whether it sees the digits past 2**53."""
     call, tensors = (
         trial.call,
         {k: t for k, t in trial.call.tensors.items() if t.dtype.kind in "iub"},
@@ -215,17 +216,15 @@ def _is_exact(
     most = max(
         (abs(int(v)) for k in labels if k in tensors for v in tensors[k].values.flat), default=0
     )
-    wide = np.dtype(np.float64 if most >= 2**31 else np.int64)
-    run = trial.run(
-        standard, call.with_tensors({k: replace(t, dtype=wide) for k, t in tensors.items()})
-    )
-    for label, want in expected.values.items():
-        got = run.values.get(label, want)
-        slack = 1.0 * (wide.kind == "f" and want.dtype.kind in "iu")
-        is_near = got.shape == want.shape and np.allclose(
-            numbers.widen(got), numbers.widen(want), 1e-6, slack
-        )
-        yield bool(is_near)
+    for wide in map(np.dtype, ["float64", "int64"][: 1 + (most < 2**31)]):
+        cast = {k: replace(t, dtype=wide) for k, t in tensors.items()}
+        run = trial.run(standard, call.with_tensors(cast))
+        for label, want in expected.values.items():
+            got = run.values.get(label, want)
+            slack = 1.0 * (wide.kind == "f" and want.dtype.kind in "iu")
+            yield got.shape == want.shape and bool(
+                np.allclose(numbers.widen(got), numbers.widen(want), 1e-6, slack)
+            )
     if 2**53 < most < 2**62:
         rounded = {k: t.filled(t.values.astype(float)) for k, t in tensors.items()}
         yield _digest(trial.run(standard, call.with_tensors(rounded))) != _digest(expected)

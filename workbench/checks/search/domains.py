@@ -195,8 +195,9 @@ class Integers:
     #: A negative value among indices, such as -100 for "ignore".
     marker: int | None = None
     has_zero: bool = True
-    #: "permutation", "distinct", "sorted", "offsets" (from 0 to a bound) or "parts" (of a bound).
+    #: "permutation", "distinct", "offsets" (from 0 to a bound) or "parts" (of a bound).
     structure: str = ""
+    is_sorted: bool = False
 
     def room(self, sizes: Sizes) -> int | None:
         limits = (math.prod(sizes[dim] for dim in dims) - gap for dims, gap in self.bounds.items())
@@ -238,7 +239,8 @@ class Integers:
                 raise ValueError("It would index past the end.")
             return rng.permuted(np.broadcast_to(np.arange(shape[-1]), shape), axis=-1)
         if self.structure == "distinct":
-            values = least + rng.choice(most - least + 1, count, replace=False).reshape(shape)
+            span = min(count, most - least + 1) if style == "zero" else most - least + 1
+            values = least + rng.choice(span, count, replace=False).reshape(shape)
         else:
             values = np.asarray(
                 rng.integers(least, most, shape, np.int64 if least < 0 else np.uint64, True)
@@ -249,7 +251,7 @@ class Integers:
                 "zero": lambda: np.full(shape, max(least, 0) if self.has_zero else least),
             }.get(style, lambda: values)()
         values = values if self.has_zero or least >= 0 else np.where(values == 0, least, values)
-        values = np.sort(values) if self.structure == "sorted" else values
+        values = np.sort(values) if self.is_sorted else values
         if self.marker is not None:
             values = np.where(rng.random(shape) < 0.2, self.marker, values.astype(np.int64))
         return values
@@ -359,11 +361,17 @@ def _integers(call: Call, label: str, is_sorted: bool) -> Integers:
             )
     if not bounds:
         return Integers(values[0], most, {}, has_zero=0 in values)
-    structure = "sorted" if is_sorted and array.size > 2 else ""
-    if len(values) - has_marker == np.count_nonzero(array >= least):
-        structure = structure or "distinct"
+    is_distinct = len(values) - has_marker == np.count_nonzero(array >= least)
+    structure, is_sorted = "distinct" if is_distinct else "", is_sorted and array.size > 2
     if array.ndim and array.shape[-1] > 2 and np.all(np.sort(array) == np.arange(array.shape[-1])):
         structure = "permutation" if not is_sorted else structure
     return Integers(
-        least, most, bounds, "", values[0] if has_marker else None, 0 in values, structure
+        least,
+        most,
+        bounds,
+        "",
+        values[0] if has_marker else None,
+        0 in values,
+        structure,
+        is_sorted,
     )

@@ -340,14 +340,14 @@ class Refill(Edit):
         tensors = draft.call.tensors
         for label, domain in draft.domains.items() if self.style == "confident" else ():
             # Labels agree with the scores that they index, as those of a trained model do.
-            for scores, _ in (dims[0] for dims in getattr(domain, "bounds", ())):
+            for scores, axis in (dims[0] for dims in getattr(domain, "bounds", ())):
                 if (
                     {label, scores} <= {*tensors}
                     and tensors[scores].is_real
                     and not domain.structure
                 ):
                     given, rows = tensors[label].values, tensors[scores].values
-                    if rows.size and rows.shape[:-1] == given.shape:
+                    if rows.size and rows.shape[:-1] == given.shape and axis == given.ndim:
                         draft.put(label, np.where(given < 0, given, rows.argmax(-1)))
 
     def __str__(self) -> str:

@@ -40,6 +40,8 @@ class Family:
     scales: Scales = field(default_factory=Scales)
     #: The most work that one run of a generated case may do.
     most: float = math.inf
+    #: The work of all the example's runs.
+    usual: float = math.inf
     has_reference: bool = False
     #: A module's arrays that the reference does not use.
     untied: set[str] = field(default_factory=set)
@@ -136,7 +138,9 @@ def departure_of(subject: Subject, family: Family, case: Case, call: Call) -> De
             not math.isfinite(each.value) and each.label in floats for each in case.of(Plant)
         ),
         counts=tuple(
-            k for k, v in integers.items() if v.role == "" and v.most > 1 and not v.structure
+            k
+            for k, v in integers.items()
+            if v.role == "" and v.most > 1 and not (v.structure or v.is_sorted)
         ),
         pushed=pushed + tuple(k for each in case.of(Cast) for k in each.labels if k in integers),
         changed=tuple(each.name for each in case.of(Set) if type(each.value) in (int, float)),
@@ -171,6 +175,8 @@ def try_case(subject: Subject, family: Family, case: Case, request: Request) -> 
     trial.has_reference, trial.is_example = family.has_reference and not unheard, not case.edits
     trial.settled = request.settled
     trial.is_safe = not (departure.is_risky or trial.is_empty)
+    growth = max(1, call.elements / max(1, example.elements)) if example else math.inf
+    trial.is_cheap = trial.is_safe and not departure.pushed and family.usual * growth**2 < most
     if unheard and any(each.is_guess for each in case.edits):
         return Outcome(Validity.UNKNOWN)
     departure = departure._replace(

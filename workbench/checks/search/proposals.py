@@ -156,7 +156,7 @@ class Proposals:
         for label in self._of_kind(Integers):  # One of several segments has nearly all of it.
             if any(dims[0] in tie.dims for dims in self._family.domains[label].bounds):  # type: ignore[union-attr]
                 yield self._attempt(
-                    self.several(9), Resize(tie, 130 * tie.unit), Refill((label,), "zero")
+                    self.several(33), Resize(tie, 260 * tie.unit), Refill((label,), "zero")
                 )
         along = [label for label, axis in tie.dims if label in self._family.domains]
         for label in [k for k in along if k in self._floats][:2]:
@@ -543,7 +543,7 @@ class Proposals:
         domain, tensor = self._family.domains[label], self._example.tensors[label]
         assert isinstance(domain, Integers)
         yield from self._each(Refill((label,), style) for style in ("equal", "zero", "tied"))
-        if domain.structure in ("offsets", "parts", "permutation", "sorted"):
+        if domain.is_sorted or domain.structure in ("offsets", "parts", "permutation"):
             return
         arguments = [v for v in self._example.constants.values() if type(v) is int and v < 0]
         named = [
@@ -552,8 +552,8 @@ class Proposals:
         # If two negative values give the same result, they mark padding.
         is_padding = (
             self._is_far
-            and self._survey.digest(Plant(label, -1))
-            == self._survey.digest(Plant(label, -2))
+            and self._survey.expected(Plant(label, -1))
+            == self._survey.expected(Plant(label, -2))
             is not None
         )
         is_place = domain.role == "index" or bool(domain.bounds)

@@ -117,7 +117,7 @@ class _Search:
             self._first.findings.append(
                 Finding("shape", f"the op raised {self._first.reason}", "declined")
             )
-        family.scales = self._first.scales
+        family.scales, family.usual = self._first.scales, self._first.reach.work
         family.most = max(_RUN, self._first.reach.work / 4)
         self._features |= self._first.reach.features
         self._found.coverage.add_example(self._subject, example, self._first)
@@ -197,6 +197,8 @@ class _Search:
             survey.run()
         self._shrinker.sizes, self._shrinker.base = survey.ties, survey.base
         self._shrinker.consider(Case(seed=family.seed), first)
+        for case, outcome in survey.hangs if "shape" in self._checks else ():
+            self._shrinker.consider(case, outcome)
         if not share or not runs:
             return
         start, proposals = explorer.spent, Proposals(survey, self.attempt)

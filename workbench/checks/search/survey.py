@@ -35,6 +35,7 @@ class Survey:
         #: Whether the op itself has refused another size.
         self.refused_a_size = False
         self._probes: dict[Case, Outcome] = {}
+        self._hangs: list[tuple[Case, Outcome]] = []
 
     @property
     def is_bare(self) -> bool:
@@ -49,9 +50,16 @@ class Survey:
             return self.first
         if (case := case._replace(seed=self.family.seed)) not in self._probes:
             outcome = self._probes[case] = self.explorer.ask(self.family, case, _PROBE)
+            self._hangs += [(case, outcome)] * outcome.hung
             self.is_guarded |= outcome.is_guarded and outcome.refuser == "reference"
             self.refused_a_size |= outcome.refuser == "op" and bool(case.of(Resize))
         return self._probes[case]
+
+    @property
+    def hangs(self) -> list[tuple[Case, Outcome]]:
+        """The probes that hung on sizes which fit together. The search does not repeat them."""
+        members = {tie.members for tie in self.ties}
+        return [(c, o) for c, o in self._hangs if {e.tie.members for e in c.of(Resize)} <= members]
 
     def digest(self, *edits: Edit) -> int | None:
         """Return a checksum of what the base should give with those edits, if that is known."""
@@ -131,7 +139,16 @@ class Survey:
         is_alone = self.is_bare and not (
             self.subject.domain_kernel and not self.family.has_reference
         )
-        ties = Ties(self.example, self.first, self.probe, is_bare=is_alone, judge=judge)
+        integers = (each for each in self.family.domains.values() if isinstance(each, Integers))
+        roomy = {
+            dims[0]
+            for each in integers
+            for dims in each.bounds
+            if each.structure in ("offsets", "parts")
+        }
+        ties = Ties(
+            self.example, self.first, self.probe, is_bare=is_alone, judge=judge, roomy=roomy
+        )
         try:
             ties.find()
         finally:
@@ -187,20 +204,20 @@ class Survey:
         else:
             far = (
                 self.probe(self.base.plus(Plant(label, n, "the largest", is_risky=True)))
-                for n in (101, 102)
+                for n in (101, 202)
             )
             a, b = far
             if (
                 a.is_valid
                 and a.shapes == b.shapes
-                and None not in (at(101), at(102))
-                and at(101) != at(102)
+                and None not in (at(101), at(202))
+                and at(101) != at(202)
             ) or (not domain.bounds and at(101) is not None):
                 is_size = a.shapes != b.shapes
                 domain = replace(
                     domain,
                     bounds={},
-                    role="size" if is_size else "data" if at(101) != at(102) else "",
+                    role="size" if is_size else "data" if at(101) != at(202) else "",
                     marker=None,
                     structure="" if domain.structure == "distinct" else domain.structure,
                     least=min(domain.least, domain.marker or domain.least),

@@ -5,7 +5,7 @@ Dimensions of one size are taken to be tied until a trial shows that they can pa
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from workbench.calls.call import Call
 from workbench.calls.runner import REFERENCE
@@ -28,10 +28,14 @@ class Ties:
         *,
         is_bare: bool,
         judge: str | None,
+        roomy: Collection[Dim],
     ) -> None:
-        """`first` is the example's outcome. The judge is the reference, or a plain kernel."""
+        """`first` is the example's outcome. The judge is the reference, or a plain kernel.
+
+        The `roomy` dimensions are cut into segments, so they stay fairly long.
+        """
         self._example, self._first, self._probe = example, first, probe
-        self._is_bare, self._judge = is_bare, judge
+        self._is_bare, self._judge, self._roomy = is_bare, judge, roomy
         self._sizes = sizes_of(example)
         self._listed = [n for n in first.reach.constants.get("", ()) if type(n) is int and n > 1]
         #: It gets smaller as ties are found, so that later trials cost less.
@@ -96,7 +100,10 @@ class Ties:
                 continue
             # An integer of the same size belongs to the group only if the group needs it.
             options = dict.fromkeys([(), tuple(numbers), *((each,) for each in numbers[:3])])
-            trials = [([*axes, *more], n) for n in self._others(size) for more in options]
+            others = [*self._others(size)]
+            if all(tensors[label].dtype.kind in "iu" for label, _ in axes):
+                others += [n for n in (size + 1, size - 1) if n]  # Few distinct ones may fit.
+            trials = [([*axes, *more], n) for n in others for more in options]
             outcomes = []
             for dims, other in trials:
                 outcomes.append(self._at(dims, other))
@@ -252,6 +259,8 @@ class Ties:
         taken = set(self._now().values())
         smaller = [unit * n for n in (3, 5, 4, 6, 7, 2, 8, 16, 32, 64) if unit * n < size]
         smaller = [n for n in smaller if n not in taken] + [n for n in (other,) if n < size]
+        if any(dim in self._roomy for dim in tie.dims):
+            smaller = [n for n in smaller if n >= 32]
         small = next(
             (n for n in smaller[:8] + smaller[-1:] if self._is_sound(self._at(tie, n))), size
         )

@@ -14,6 +14,7 @@ dependencies:
   - ipywidgets>=8.1
   - ipython>=8.18
   - matplotlib-base>=3.9
+  - psutil>=5.9
   - pygments>=2.17
   - safetensors>=0.5
   - tqdm>=4.66

@@ -1,4 +1,4 @@
-"""Liger's Triton ops against plain PyTorch. With no name, all are checked and their alarms shown."""
+"""Liger's Triton ops against plain PyTorch. Name some modules, or none for all."""
 
 import importlib
 import sys
@@ -61,15 +61,17 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    softcap: float | None = None,
 ) -> Any:
-    assert _input.ndim == 2 and target.ndim == 1
+    assert _input.ndim == 2 and target.ndim == 1 and (softcap is None or softcap > 0)
+    scores = _wide(_input) if softcap is None else softcap * (_wide(_input) / softcap).tanh()
     weight = weight if weight is None else _wide(weight.detach())
     options = {
         "ignore_index": ignore_index,
         "label_smoothing": label_smoothing,
         "reduction": reduction,
     }
-    return F.cross_entropy(_wide(_input), target.long(), weight, **options).to(_input.dtype)
+    return F.cross_entropy(scores, target.long(), weight, **options).to(_input.dtype)
 
 
 def linear_cross_entropy(

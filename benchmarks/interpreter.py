@@ -9,11 +9,12 @@ import triton.language as tl
 from liger_kernel.ops.rms_norm import LigerRMSNormFunction
 from liger_kernel.ops.softmax import LigerSoftmaxFunction
 from triton.runtime.interpreter import InterpretedFunction
-from workbench.interpreter.inspection import Inspection, inspecting
 
 import workbench as wb
 from benchmarks.calls import import_times
 from benchmarks.timing import best, functions, report
+from workbench.interpreter.observers import observing
+from workbench.interpreter.races import Races
 
 
 def silu_rows(x, y, n, BLOCK: tl.constexpr):
@@ -34,7 +35,7 @@ def launch(x: Any) -> Any:
 def seconds_to_check(target: Any, args: Any, reference: Any) -> float:
     start = time.perf_counter()
     report = wb.check(target, args, reference=reference)
-    assert report.ok and "Time ran out" not in repr(report), report
+    assert report.failed in ([], ["mutation"]), report  # Its RMSNorm overwrites the upstream.
     return time.perf_counter() - start
 
 
@@ -56,7 +57,7 @@ def run() -> None:
         op = wb.from_torch(launch)
 
         def with_races() -> None:
-            with inspecting(Inspection(finds_races=True)):
+            with observing(Races([])):
                 op(x)
 
         rivals = {

@@ -37,7 +37,7 @@ def test_a_crash_of_the_reference_sets_the_case_aside_and_the_check_goes_on():
 
     report = wb.check(lambda x: x[..., :300].sum(-1), X, reference=fragile)
     assert report.failed == ["reference"]
-    assert "the reference crashed" in " ".join(report.to_dict()["set_aside"])
+    assert "the reference crashed" in str(report.to_dict()["set_aside"])
 
 
 def test_no_case_may_take_gigabytes(tmp_path):
@@ -77,7 +77,7 @@ def test_two_faults_of_one_check_are_both_reported():
         return x[..., :300].sum(-1) * (scale if scale != 3 else 4)
 
     report = wb.check(total, X, reference=lambda x, scale: x.sum(-1) * scale)
-    messages = " ".join(each.message for each in report["reference"].failures)
+    messages = " ".join(map(repr, report["reference"].failures))
     assert "scale=3" in messages and "where the example has (3, 4)" in messages
 
 

@@ -94,7 +94,14 @@ def test_list(run, folder):
         (
             2,
             "9.0\n",
-            "import os\nwb.op(lambda x: os._exit(1), name='fatal').example(1.0)",
+            "import os\nwb.op(lambda x: os._exit(1), name='f').example(1.0)",
+            1,
+            "ended its process",
+        ),
+        (
+            2,
+            "9.0\n",
+            "import os\nwb.op(lambda x: os.kill(os.getppid(), 9), name='f').example(1.0)",
             2,
             "the kernel died",
         ),

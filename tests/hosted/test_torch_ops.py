@@ -86,7 +86,7 @@ class InPlace(Function):
 
     @staticmethod
     def backward(ctx, grad):
-        return grad.mul_(3)
+        return grad * 3
 
 
 class Mixed(Function):
@@ -407,11 +407,11 @@ def test_an_op_may_decline_gradients(bench, check_only, target, status, words):
 
 
 @pytest.mark.parametrize("method", ["mul", "mul_"])
-def test_overwriting_the_upstream_gradient_is_a_remark(bench, check_only, method):
+def test_overwriting_the_upstream_gradient_fails(bench, check_only, method):
     op = wb.from_torch(_with_backward(lambda ctx, grad: getattr(grad, method)(2)))
     result = check_only(op, "mutation", (torch.randn(3, 4),))
-    assert result.status == "passed"
-    assert ("overwrites its upstream gradient" in result.message) == (method == "mul_")
+    assert result.status == ("failed" if method == "mul_" else "passed")
+    assert ("wrote to its upstream gradient" in result.message) == (method == "mul_")
 
 
 def test_rounding_in_the_references_gradient_is_no_fault(bench, check_only):

@@ -1,9 +1,12 @@
 """What the playground draws, and what a click in the dashboard acts on."""
 
+import os
+import signal
 import threading
 
 import ipywidgets as widgets
 import numpy as np
+import psutil
 import pytest
 
 import workbench as wb
@@ -201,16 +204,13 @@ def test_reload_brings_back_an_unregistered_op(bench, save):
 
 def test_a_long_check_leaves_the_dashboard_alive_and_can_be_cancelled(bench, monkeypatch):
     monkeypatch.setattr(tasks, "WAIT_SECONDS", 0)
-    began, go_on, calls = threading.Event(), threading.Event(), []
-    wb.op(lambda x: (began.set(), go_on.wait(), calls.append(1), x + 1)[-1], name="slow").example(
-        np.ones(3)
-    )
-    board = wb.dashboard()
+    began, begin = os.pipe()
+    wb.op(lambda x: (os.write(begin, b"x"), signal.pause(), x)[-1], name="slow").example(np.ones(3))
+    board, others = wb.dashboard(), psutil.Process().children()
     button(board, "Check").click()
-    assert began.wait(30) and "deriving cases" in words(board)
+    assert os.read(began, 1) and "checking slow" in words(board).lower()
     assert "No holders" in words(tab(board, "Holders"))
     button(tab(board, "Ops"), "Cancel").click()
-    go_on.set()
     for thread in [each for each in threading.enumerate() if each.name == "workbench-task"]:
         thread.join()
-    assert "Cancelled" in words(board) and len(calls) < 5
+    assert "Cancelled" in words(board) and psutil.Process().children() == others

@@ -72,7 +72,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return self.values.shape
+        return tuple(self.values.shape)
 
     @property
     def is_real(self) -> bool:

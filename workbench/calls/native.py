@@ -116,7 +116,7 @@ class NativeRunner(Runner):
             return self._expected(call, arrays, self.reference_call(call, arrays)())
         holder, joiner = after.instance if after else self._new_holder(), Joiner(arrays)
         args, kwargs = self.spread(call, {k: joiner.join(v) for k, v in call.arguments.items()})
-        # An exposed call has no read-only views, copies or shape check to hide what the kernel does.
+        # An exposed call has no read-only views, copies or shape check that hide faults.
         _, instance, inputs, values, outputs = holder.expose(args, kwargs, kernel)
         named = labelled(schema.outputs, outputs)
         live = Live(labelled(schema.inputs, inputs), named, instance=holder)

@@ -190,7 +190,7 @@ class Runner:
 
     def build(self, tensors: Mapping[str, Tensor]) -> Arrays:
         """Return new arrays, with the described strides, offsets and sharing."""
-        made, groups = Arrays(), defaultdict(dict)
+        made, groups = Arrays(), defaultdict[object, dict[str, Tensor]](dict)
         for label, tensor in tensors.items():
             if tensor.same:
                 continue

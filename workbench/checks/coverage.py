@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.calls.call import Call
 from workbench.checks.findings import Outcome, Validity
 from workbench.checks.subject import Subject
 from workbench.checks.tracing import Branch
@@ -34,14 +33,19 @@ class Coverage:
     _ran: set[str] = field(default_factory=set)
     _has_reference: bool = False
 
-    def add_example(self, subject: Subject, call: Call, outcome: Outcome) -> None:
+    def add_example(self, subject: Subject, outcome: Outcome) -> None:
         self._has_reference = subject.has_reference
         self._note(outcome)
         self.idle = set(subject.kernels) - self._ran if self._ran else set()
 
-    def add(self, outcome: Outcome, words: str, *, is_resized: bool) -> None:
+    def add(self, outcome: Outcome, words: str) -> None:
         self.valid += outcome.is_valid
         self.refusals += outcome.refuser == "op"
+        self.add_reason(outcome, words)
+        self._note(outcome)
+        self.idle -= self._ran
+
+    def add_reason(self, outcome: Outcome, words: str) -> None:
         is_aside = outcome.validity is Validity.UNKNOWN and outcome.reason
         if outcome.refuser == "op" or is_aside:
             listed = self.set_aside if is_aside else self.declined
@@ -49,8 +53,6 @@ class Coverage:
                 k[:_KIND] != outcome.reason[:_KIND] for k in listed
             ):
                 listed[outcome.reason] = words
-        self._note(outcome)
-        self.idle -= self._ran
 
     def _note(self, outcome: Outcome) -> None:
         if not (outcome.is_valid and outcome.kernels):
@@ -70,9 +72,6 @@ class Coverage:
                 each[:] = min(each[0], size), max(each[1], size)
         for name, value in outcome.constants.items():
             self.attributes[name] = list(dict.fromkeys([*self.attributes.get(name, ()), value]))
-
-    def finish(self, has_one_size: bool) -> None:
-        self.has_one_size |= has_one_size
 
     @property
     def took_only_examples(self) -> bool:

@@ -24,6 +24,8 @@ class Finding(NamedTuple):
     kernel: str = ""
     #: The likely cause of a failure.
     cause: str = ""
+    #: The call of the user's `inputs` function that made its case.
+    made_by: str = ""
     #: What there is to see: "got", "expected" and so on.
     arrays: Mapping[str, Array] = {}
     picture: HeatMap | None = None

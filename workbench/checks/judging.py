@@ -207,8 +207,8 @@ def _judge(
         except MemoryError:
             continue
         except Exception:
-            words = f"the checker itself failed, which says nothing about the op:\n{traceback.format_exc()}"
-            found = [Finding(name, words, "checker", "inconclusive")]
+            words = "the checker itself failed, which says nothing about the op:\n"
+            found = [Finding(name, words + traceback.format_exc(), "checker", "inconclusive")]
         is_repeatable &= not any(each and each.key == state.UNREPEATABLE for each in found)
         outcome.judged |= {name} if None in found else set()
         yield from filter(None, found)

@@ -24,7 +24,8 @@ _NO_SUCH_DTYPE = re.compile(
 _NO_MEMORY = re.compile(r"allocate memory|[Oo]ut of memory|bad_alloc|RESOURCE_EXHAUSTED")
 _NO_DERIVATIVE = re.compile(
     r"no autograd formula|derivative for .* is not implemented|must implement|not differentiable"
-    r"|[Dd]ifferentiation (rule|does not|not)|not support JVP|Linearization failed|[Tt]ranspose rule"
+    r"|[Dd]ifferentiation (rule|does not|not)|not support JVP|Linearization failed"
+    r"|[Tt]ranspose rule"
 )
 
 

@@ -16,7 +16,8 @@ from workbench.checks.findings import Finding, Scales
 from workbench.checks.judging import Request
 from workbench.checks.report import Failure, Result
 from workbench.checks.search import limits
-from workbench.checks.search.edits import Case, Tune
+from workbench.checks.search.case import Case
+from workbench.checks.search.edits import Tune
 from workbench.checks.search.explorer import Explorer
 from workbench.checks.search.family import Family
 from workbench.checks.subject import Subject

@@ -62,7 +62,9 @@ class Failure(text.Suggesting):
     def __post_init__(self) -> None:
         finding, call = self._finding, self._call
         where = f"Found on the {finding.kernel} backend." if finding.kernel else ""
-        more = " ".join(filter(None, [where, finding.cause and f"Likely cause: {finding.cause}."]))
+        made = finding.made_by and f"The case is from {finding.made_by}."
+        cause = finding.cause and f"Likely cause: {finding.cause}."
+        more = " ".join(filter(None, [where, made, cause]))
         message = sentence(finding.message)
         self.message = message + (more and ("\n" if "\n" in message else " ") + more)
         self._spelled = (
@@ -145,7 +147,8 @@ class Result(text.Suggesting):
     status : "passed", "failed", "skipped" or "inconclusive"
     message : str
     failures : list
-        Each has a `message` and a `case`, and a cause of its own. The nearest to the example is first.
+        Each has a `message` and a `case`, and a cause of its own.
+        The nearest to the example is first.
     """
 
     def __init__(

@@ -179,7 +179,7 @@ class Comparison:
         return next((each for each in wider if self.expect(each) is not None), self.trial.call)
 
     def _nudged(self, index: int) -> tuple[Results, Results]:
-        """Return the wide and the narrow results of a call whose inputs differ in their last bits."""
+        """Return the wide and the narrow results for inputs that differ in their last bits."""
         if index not in self._nudges:
             trial, wide = self.trial, self._widest
             step = max(trial.epsilon, self.least_epsilon) * (-1) ** index

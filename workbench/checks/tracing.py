@@ -196,7 +196,7 @@ def _groups(code: CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, lis
     for step, following in zip(steps, [*steps[1:], steps[0]], strict=True):
         value = step.argval
         if step.opname == "LOAD_GLOBAL":
-            value = scope.get(value)
+            value = scope.get(value, ())
             value = value.value if type(value).__name__ == "constexpr" else value
         elif step.opname not in ("LOAD_CONST", "LOAD_SMALL_INT"):
             if "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF":

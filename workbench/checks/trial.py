@@ -157,7 +157,7 @@ class Trial:
         )
 
     def train(self, kernel: str, **how: Any) -> None:
-        """Make the trained run in that way. Inputs that the kernel cannot differentiate are frozen."""
+        """Make the trained run, and freeze the inputs that the kernel cannot differentiate."""
         run = self.run(kernel, self.call, wanted := self.wanted(kernel), **how)
         if run.error and run.error.kind is Kind.LACKING and self.is_example and wanted[1:]:
             refused = {label for label in wanted if self.run(kernel, self.call, [label]).error}
@@ -365,11 +365,11 @@ class Trial:
                 k: t.values for k, t in call.tensors.items() if t.role in ("input", "parameter")
             }
             inputs |= run.written | {k: v for k, v in run.mutated.items() if k in inputs}
-            given = {k: t.values for k, t in run.upstream.items()}
+            sent = {k: t.values for k, t in run.upstream.items()}
             run.overwritten = [
                 *(f"input {k!r}" for k in self._changed(live.inputs, inputs)),
                 *(f"output {k!r}" for k in self._changed(live.outputs, outputs)),
-                *("its upstream gradient" for _ in self._changed(upstream, given)[:1]),
+                *("its upstream gradient" for _ in self._changed(upstream, sent)[:1]),
             ]
 
     def expected(

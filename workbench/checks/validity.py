@@ -17,6 +17,7 @@ from workbench.calls.runner import REFERENCE
 from workbench.checks.findings import Finding, Outcome, Validity
 from workbench.checks.refusals import Kind, Raised
 from workbench.checks.trial import Run, Trial
+from workbench.errors import ContractError
 
 
 class Departure(NamedTuple):
@@ -74,10 +75,8 @@ def _ask(trial: Trial, standard: str, departure: Departure, outcome: Outcome) ->
         return True  # What the op's own error means is decided with the other kernels'.
     if run.error and trial.is_given and (trial.is_example or run.error.kind is not Kind.COSTLY):
         message = f"the reference raised {run.error.headline}. It has to take the op's examples"
-        contract = run.error.kind is Kind.CONTRACT
-        outcome.findings.append(
-            Finding("reference", str(run.error.error._problem) if contract else message)
-        )  # type: ignore[attr-defined]
+        message = error._problem if isinstance(error := run.error.error, ContractError) else message
+        outcome.findings.append(Finding("reference", message))
         trial.has_reference = False
         return True
     if run.error:
@@ -117,7 +116,7 @@ def _summarise(run: Run, outcome: Outcome) -> None:
 def _digest(run: Run) -> int | None:
     checksum = 0
     for each in run.values.values():
-        checksum = zlib.crc32(np.ascontiguousarray(each).reshape(-1).view(np.uint8), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(each).reshape(-1).view(np.uint8).data, checksum)
     return None if run.error else checksum
 
 

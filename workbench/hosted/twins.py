@@ -205,7 +205,7 @@ class _TwinInstance(Instance):
                 return bound.inferred(specs)
             given = [np.array(libraries.to_host(each)) for each in _at_hand.get()]
             is_at_hand = [Spec(a.shape, a.dtype) for a in given] == specs
-            # Fake tensors would stay in the caches of the user's code, so only a compiler gets them.
+            # Fake tensors would stay in the user's caches, so only a compiler gets them.
             if host.compiles or not (is_at_hand or twin.purpose == "look"):
                 try:
                     found = host.specs(bound.forward(FIRST), specs, twin.device)

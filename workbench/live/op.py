@@ -368,7 +368,7 @@ class Op(Shown, Handle):
             **summaries.program_fields(program),
             "examples": Stack(Code(str(example)) for example in lineage.examples),
             "reference": Code(spell_value(notes.pop(REFERENCE)) if REFERENCE in notes else ""),
-            "inputs": Code(spell_value(notes.pop(INPUTS)) if INPUTS in notes else ""),
+            "valid inputs": Code(spell_value(notes.pop(INPUTS)) if INPUTS in notes else ""),
             "waived": Stack(f"{check}: {reason}" for check, reason in notes.items()),
             "stands in for": Code(str(lineage.capture or "")),
             "in use by": ", ".join(self._catalog.native.users(self.name)),

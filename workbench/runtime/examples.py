@@ -70,7 +70,7 @@ def choices_of(op: str, make: Any) -> dict[str, int | Sequence[Any]]:
             known = "".join(f" {k}={v!r}," for k, v in found.items())
             raise CallError(
                 f"[{op}] its inputs function has{known and known + ' and'} no value to try for "
-                f"{name!r}. Give that parameter a default: an int for a size, or a tuple of choices."
+                f"{name!r}. Give it a default: an int for a size, or a tuple of choices."
             )
         found[name] = default if is_listed or type(default) is int else (default,)
     return found

@@ -151,7 +151,8 @@ class Worker:
                 descriptors = theirs.fileno(), board.fileno()
                 pid = self._spawn(descriptors) if self.spawn else self._fork(descriptors)
             self._resources.callback(self._end, pid)
-            self._process, self._pid, self._status = psutil.Process(pid), pid, None
+            self._status: int | None = None
+            self._process, self._pid = psutil.Process(pid), pid
         try:
             if payload:
                 self._connection.send_bytes(payload)

@@ -31,9 +31,9 @@ def judge(trial: Trial, kernel: str) -> Findings:
         yield from _of_error(trial, kernel, error, in_forward=bool(run.error))
         return
     how = "when the op is differentiated"
-    if first_difference(plain.values, run.values) and not plain.is_random:
-        if failure := beyond_rounding(trial, "gradient", kernel, plain, run.values, how):
-            yield failure._replace(cause="the forward rule returns another value than the function")
+    differs = first_difference(plain.values, run.values) and not plain.is_random
+    if differs and (failure := beyond_rounding(trial, "gradient", kernel, plain, run.values, how)):
+        yield failure._replace(cause="the forward rule returns another value than the function")
     if not run.upstream:
         yield from _no_backward(trial, kernel)
         return
@@ -51,11 +51,9 @@ def judge(trial: Trial, kernel: str) -> Findings:
 
 def _of_error(trial: Trial, kernel: str, raised: Raised, *, in_forward: bool) -> Findings:
     error, message = raised.error, f"backward raised {raised}"
-    if raised.kind in (Kind.OUT_OF_BOUNDS, Kind.COSTLY):
-        return
-    if raised.kind is Kind.READ_ONLY:
-        yield Finding("mutation", "backward wrote to an array that it was given. Work on a copy")
-    elif raised.kind is Kind.CONTRACT:
+    if raised.kind in (Kind.OUT_OF_BOUNDS, Kind.COSTLY, Kind.READ_ONLY):
+        return  # Other checks report those.
+    if raised.kind is Kind.CONTRACT:
         cause = causes.of_contract_error(error)  # type: ignore[arg-type]
         yield Finding("gradient", error._problem, "contract", cause=cause, is_trouble=True)  # type: ignore[attr-defined]
     elif in_forward or raised.kind is Kind.LACKING or isinstance(error, NotImplementedError):

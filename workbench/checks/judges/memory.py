@@ -67,9 +67,9 @@ def _undefined(trial: Trial, kernel: str, clean: Run) -> Iterator[Finding]:
             else first_difference(clean.results, run.results)
         )
 
-    if not differs(lanes := UndefinedLanes(GARBAGE), fill=GARBAGE):
-        if not (lanes.loads and differs(UndefinedLanes(-GARBAGE))):
-            return
+    lanes = UndefinedLanes(GARBAGE)
+    if not (differs(lanes, fill=GARBAGE) or (lanes.loads and differs(UndefinedLanes(-GARBAGE)))):
+        return
     if differs():  # Equal calls differ, which is for the determinism check.
         return
     trial.fresh.clear()

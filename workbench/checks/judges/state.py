@@ -9,6 +9,7 @@ from workbench.calls import numbers
 from workbench.calls.call import GARBAGE, Call, Tensor
 from workbench.calls.runner import Live
 from workbench.checks.findings import Finding, heat_map
+from workbench.checks.refusals import Kind
 from workbench.checks.tolerance import Comparison
 from workbench.checks.trial import OP, Results, Run, Trial
 
@@ -33,6 +34,8 @@ def mutation(trial: Trial, kernel: str) -> Findings:
             label,
             picture=None if errors is None else heat_map(f"input {label!r}", errors),
         )
+    if trained.backward_error and trained.backward_error.kind is Kind.READ_ONLY:
+        yield Finding("mutation", "backward wrote to an array that it was given. Work on a copy")
     for what in trained.overwritten:
         harm = (
             "Autograd may share that tensor, as in f(x) + x, so other gradients can come out wrong"
@@ -176,7 +179,7 @@ def determinism(trial: Trial, kernel: str) -> Findings:
 
 
 def _is_steady(trial: Trial, kernel: str, one: Run, other: Run, label: str) -> bool:
-    """True if the difference is of a size that rounding the inputs' terms in another order gives."""
+    """True if summing the inputs' terms in another order could explain the difference."""
     a, b = one.results[label], other.results[label]
     terms = sum(float(np.abs(numbers.widen(x)).sum()) for x in trial.inputs if x.dtype.kind != "i")
     bound = min(
@@ -200,9 +203,8 @@ def _stale_cache(trial: Trial, kernel: str) -> Findings:
 
     fresh = trial.plain(kernel).values
     for name, value in call.constants.items():
-        if type(value) is float and not first_difference(fresh, after(call)):
-            if label := first_difference(fresh, after(call.with_argument(name, value / 2))):
-                message = (
-                    f"{label} differs after a call with another {name}. Put it in the cache's key"
-                )
-                yield Finding("determinism", message, name)
+        if type(value) is not float or first_difference(fresh, after(call)):
+            continue
+        if label := first_difference(fresh, after(call.with_argument(name, value / 2))):
+            message = f"{label} differs after a call with another {name}. Put it in the cache's key"
+            yield Finding("determinism", message, name)

@@ -71,7 +71,8 @@ def allowing_tf32(compared: Comparison, kernel: str, actual: Results) -> Iterato
 
 def _is_slight(found: Finding) -> bool:
     got, want = found.arrays["got"], found.arrays["expected"]
-    return got.shape == want.shape and differences(got, want).max() < numbers.magnitude([want]) / 16
+    most = numbers.magnitude([want]) / 16
+    return bool(got.shape == want.shape and differences(got, want).max() < most)
 
 
 def reference(trial: Trial, kernel: str) -> Findings:
@@ -213,7 +214,7 @@ def _is_strained(trial: Trial, kernel: str) -> bool:
 
 
 def is_excused(compared: Comparison, kernel: str, found: Finding) -> bool:
-    """A strained op may drift a little, and any amount from a reference that is in a wider dtype."""
+    """True if such an op drifts only a little, or from a reference that is in a wider dtype."""
     if not (_is_strained(compared.trial, kernel) and found.picture):
         return False
     got, want = found.arrays["got"], (compared.narrow or compared.truth)[found.key]

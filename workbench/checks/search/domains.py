@@ -91,7 +91,7 @@ STRUCTURES = {
     ),
     # As the angles of a rotary embedding are.
     "repeated halves": Structure(
-        lambda a: a.shape[-1] > 2 and np.array_equal(*_halves(a)),
+        lambda a: a.shape[-1] > 2 and np.equal(*_halves(a)).all(),
         lambda a: np.concatenate(_halves(a)[:1] * 2, -1),
     ),
     "corners of boxes": Structure(
@@ -144,7 +144,7 @@ class Choices:
         if self.structure == "one-hot":
             return _one_in_each_row(rng, shape)
         if self.structure == "causal" and len(shape) > 1:
-            lower = np.tri(*shape[-2:], shape[-1] - shape[-2], dtype=bool)
+            lower = np.tri(shape[-2], shape[-1], shape[-1] - shape[-2], dtype=bool)
             return np.broadcast_to(np.where(lower, *self.sample), shape)
         ends = {"zero": min(self.sample), "equal": max(self.sample)}
         return np.full(shape, ends[style]) if style in ends else rng.choice(self.sample, shape)
@@ -188,7 +188,7 @@ class Floats:
 class Integers:
     least: int
     most: int
-    #: Each is some dimensions whose product they may count or index, and how far below it they stay.
+    #: By some dimensions whose product they may count or index, how far below it they stay.
     bounds: Mapping[tuple[Dim, ...], int]
     #: "index" or "count" if they are known to go up to those bounds, and "data" if they have none.
     role: str = ""
@@ -213,16 +213,8 @@ class Integers:
         )
         if self.structure in ("offsets", "parts"):
             (length,) = shape
-            cuts = (
-                rng.integers(
-                    0,
-                    most,
-                    length + 2 * (self.structure == "parts") - 1 - (self.structure == "offsets"),
-                    endpoint=True,
-                )
-                if length
-                else np.zeros(0, int)
-            )
+            inner = length - (2 if self.structure == "offsets" else 1)
+            cuts = rng.integers(0, most, inner, endpoint=True) if length else np.zeros(0, int)
             if not self.has_zero or self.least:  # The example has no empty segment.
                 cuts = rng.choice(np.arange(1, most), len(cuts), replace=False)
             cuts = (
@@ -230,8 +222,8 @@ class Integers:
                 if style == "zero" and self.least
                 else cuts * (style != "zero")
             )
-            ends = np.r_[0, np.sort(cuts), most]
-            return ends if self.structure == "offsets" else np.diff(ends)
+            offsets = np.r_[0, np.sort(cuts), most]
+            return offsets if self.structure == "offsets" else np.diff(offsets)
         if not count:
             return np.zeros(shape, int)
         if self.structure == "permutation":
@@ -245,11 +237,9 @@ class Integers:
             values = np.asarray(
                 rng.integers(least, most, shape, np.int64 if least < 0 else np.uint64, True)
             )
-            values = {
-                "tied": lambda: rng.choice(values.reshape(-1)[:2], shape),
-                "equal": lambda: np.full(shape, most),
-                "zero": lambda: np.full(shape, max(least, 0) if self.has_zero else least),
-            }.get(style, lambda: values)()
+            ends = {"equal": most, "zero": max(least, 0) if self.has_zero else least}
+            values = np.full(shape, ends[style]) if style in ends else values
+            values = rng.choice(values.reshape(-1)[:2], shape) if style == "tied" else values
         values = values if self.has_zero or least >= 0 else np.where(values == 0, least, values)
         values = np.sort(values) if self.is_sorted else values
         if self.marker is not None:
@@ -348,7 +338,7 @@ def _integers(call: Call, label: str, is_sorted: bool) -> Integers:
     if array.ndim == 1 and array.size > 1 and least >= 0 and not has_marker:
         is_offsets = is_sorted and array[0] == 0 and not is_labels
         total, parts = (most, np.diff(array)) if is_offsets else (int(array.sum()), array)
-        whole = {dims: 0 for dims in others if sizes[dims[0]] == total}
+        whole: dict[tuple[Dim, ...], int] = {dims: 0 for dims in others if sizes[dims[0]] == total}
         if whole and (
             is_offsets or (least > 0 and array.size not in (sizes[d] for (d,) in others))
         ):

@@ -1,60 +1,17 @@
 """The ways in which a case can differ from its example. An edit is plain data."""
 
-import contextlib
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from workbench.calls.call import Call, Shape, Tensor
-from workbench.checks.search.domains import Choices, Dim, Domain, Floats, Random, sizes_of
+from workbench.calls.call import Shape, Tensor
+from workbench.checks.search.domains import Choices, Dim, Floats
+from workbench.checks.search.draft import Draft
 from workbench.code.listing import spell_value
 from workbench.libraries.nesting import Node, Slot
-from workbench.schema.dtypes import as_dtype, is_inexact
-
-
-@dataclass
-class Draft:
-    """A call while edits are made to it. A step raises `ValueError` if there is no such call."""
-
-    call: Call
-    domains: dict[str, Domain]
-    seed: int
-    #: Whether its tensors have shapes and no values.
-    is_hollow: bool = False
-    sizes: dict[Dim, int] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.sizes = sizes_of(self.call)
-
-    def random(self, label: str, purpose: str = "") -> Random:
-        place = list(self.call.tensors).index(label)
-        return np.random.default_rng([self.seed, place, zlib.crc32(purpose.encode())])
-
-    def put(self, label: str, values: Any) -> None:
-        self.call = self.call.with_tensors({label: self.call.tensors[label].filled(values)})
-
-    def draw(self, label: str, shape: Shape | None = None, style: str = "") -> None:
-        tensor = self.call.tensors[label]
-        shape = tensor.shape if shape is None else shape
-        if self.is_hollow:
-            values = np.broadcast_to(np.zeros((), tensor.dtype), shape)
-            self.call = self.call.with_tensors(
-                {label: Tensor.of(values, device="meta", role=tensor.role)}
-            )
-        elif domain := self.domains.get(label):
-            self.put(
-                label,
-                np.reshape(domain.draw(self.random(label, style), shape, style, self.sizes), shape),
-            )
-        elif shape != tensor.shape:  # Its values are cropped or repeated.
-            pairs = zip(shape, tensor.shape, strict=True)
-            self.put(label, tensor.values[np.ix_(*(np.arange(new) % old for new, old in pairs))])
-
-    def assign(self, name: str, value: Any, tensors: Mapping[str, Tensor] = {}) -> None:
-        self.call = self.call.with_argument(name, value, tensors)
+from workbench.schema.dtypes import as_dtype
 
 
 @dataclass(frozen=True)
@@ -166,27 +123,6 @@ class Resize(Edit):
         return f"size {self.size} in dimension {self.tie.dims[0][1]} of {self.tie.dims[0][0]}"
 
 
-def redraw(draft: Draft) -> None:
-    """Give the call the draft's sizes, and new values."""
-    old, own = sizes_of(draft.call), dict[int, int]()
-    for (name, place), size in draft.sizes.items():
-        if size == old[name, place]:
-            continue
-        if name not in draft.call.tensors:
-            value = draft.call.constants[name]
-            draft.assign(
-                name,
-                size if place < 0 else type(value)([*value[:place], size, *value[place + 1 :]]),
-            )
-        elif draft.call.tensors[name].is_own:
-            own[old[name, place]] = size
-    draft.call = replace(
-        draft.call, sizes={k: own.get(v, v) for k, v in draft.call.sizes.items()} | own
-    )
-    for label, tensor in draft.call.tensors.items():
-        draft.draw(label, tuple(draft.sizes[label, axis] for axis in range(len(tensor.shape))))
-
-
 @dataclass(frozen=True)
 class Rank(Edit):
     """Give some tensors new dimensions with those sizes, in place of `dropped` old ones."""
@@ -296,7 +232,8 @@ class Set(Edit):
                     draft.draw(label)
 
     def __str__(self) -> str:
-        return f"{self.name}={self.value.name if type(self.value) is Member else spell_value(self.value)}"
+        value = self.value.name if type(self.value) is Member else spell_value(self.value)
+        return f"{self.name}={value}"
 
 
 @dataclass(frozen=True)
@@ -388,7 +325,11 @@ class Plant(Edit):
         elif self.where == "the start of each row":
             rows[:, : rows.shape[1] * 3 // 4] = self.value
         else:
-            places = {"one": rng.integers(flat.size), "all": ..., "a row": slice(rows.shape[1])}
+            places: dict[str, Any] = {
+                "one": rng.integers(flat.size),
+                "all": ...,
+                "a row": slice(rows.shape[1]),
+            }
             flat[places.get(self.where, flat.argmax())] = self.value
         draft.put(self.label, values)
 
@@ -435,8 +376,10 @@ class Push(Edit):
             draft.put(label, values)
 
     def __str__(self) -> str:
-        ends = "the lowest" if self.least is None else "the highest" if self.most is None else ""
-        return f"{ends and ends + ' '}integers{'' if ends else f' from {self.least} to {self.most}'}{_among(self.labels)}"
+        if self.least is None or self.most is None:
+            end = "lowest" if self.least is None else "highest"
+            return f"the {end} integers{_among(self.labels)}"
+        return f"integers from {self.least} to {self.most}{_among(self.labels)}"
 
 
 @dataclass(frozen=True)
@@ -495,53 +438,3 @@ class Tune(Edit):
 
 def spell_constant(value: Any) -> str:
     return f"<{value.kind.__name__}>" if type(value) is Node else spell_value(value)
-
-
-class Case(NamedTuple):
-    edits: tuple[Edit, ...] = ()
-    seed: int = 0
-
-    def plus(self, *edits: Edit) -> "Case":
-        by_slot = {each.slot: each for each in (*self.edits, *edits)}
-        return self._replace(edits=tuple(by_slot.values()))
-
-    def minus(self, *edits: Edit) -> "Case":
-        return self._replace(edits=tuple(each for each in self.edits if each not in edits))
-
-    def of(self, kind: type[Any]) -> list[Any]:
-        return [each for each in self.edits if isinstance(each, kind)]
-
-
-def build(
-    example: Call, domains: Mapping[str, Domain], case: Case, *, is_hollow: bool = False
-) -> Call | None:
-    """Return the call that a case stands for, or None if its edits do not fit together."""
-    if all(type(each) is Make for each in case.edits) and not is_hollow:
-        return example
-    draft = Draft(replace(example, upstream=()), dict(domains), case.seed, is_hollow)
-    edits = sorted(case.edits, key=lambda each: each.stage)
-    with (
-        contextlib.suppress(ValueError, KeyError, IndexError, OverflowError, ZeroDivisionError),
-        np.errstate(all="ignore"),
-    ):
-        for each in (e for e in edits if e.stage <= Resize.stage):
-            each.apply(draft)
-        if case.of(Resize) or is_hollow:
-            redraw(draft)
-        for each in (e for e in edits if e.stage > Resize.stage):
-            each.apply(draft)
-        was_finite = all(not getattr(domains.get(k), "specials", ()) for k in example.tensors)
-        is_cast_away = (
-            case.of(Cast)
-            and was_finite
-            and not case.of(Plant)
-            and not is_hollow
-            and any(
-                is_inexact(t.dtype)
-                and isinstance(domains.get(k), Floats)
-                and np.isinf(t.values).any()
-                for k, t in draft.call.tensors.items()
-            )
-        )
-        return None if is_cast_away else draft.call
-    return None

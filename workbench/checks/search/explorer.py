@@ -14,7 +14,8 @@ from workbench.checks import trial
 from workbench.checks.coverage import Coverage
 from workbench.checks.findings import Finding, Outcome, Validity
 from workbench.checks.judging import Request
-from workbench.checks.search.edits import Case, Edit
+from workbench.checks.search.case import Case
+from workbench.checks.search.edits import Edit
 from workbench.checks.search.family import Family, try_case
 from workbench.checks.subject import Subject
 from workbench.errors import CallError, UnsupportedError

@@ -15,8 +15,9 @@ from workbench.checks.findings import Outcome, Scales, Validity
 from workbench.checks.judging import Request
 from workbench.checks.refusals import Kind, classify
 from workbench.checks.search import edits
+from workbench.checks.search.case import Case, build
 from workbench.checks.search.domains import Domain, Floats, Integers, read_domain
-from workbench.checks.search.edits import Case, Cast, Give, Make, Plant, Push, Resize, Set
+from workbench.checks.search.edits import Cast, Give, Make, Plant, Push, Resize, Set
 from workbench.checks.subject import Subject
 from workbench.checks.trial import Trial
 from workbench.checks.validity import Departure
@@ -88,9 +89,7 @@ def call_of(
 ) -> Call | None:
     """Build the call. If the family has no example, only a worker may."""
     if family.index is not None:
-        return edits.build(
-            subject.examples[family.index], family.domains, case, is_hollow=is_hollow
-        )
+        return build(subject.examples[family.index], family.domains, case, is_hollow=is_hollow)
     if (made := _made(subject, family, case)) is None:
         return None
     domains: dict[str, Domain] = {}
@@ -102,7 +101,7 @@ def call_of(
                 if isinstance(known, Floats)
                 else found
             )
-    return edits.build(made, {k: v for k, v in domains.items() if k not in family.untied}, case)
+    return build(made, {k: v for k, v in domains.items() if k not in family.untied}, case)
 
 
 def portable_call(subject: Subject, family: Family, case: Case) -> Call | None:

@@ -1,4 +1,4 @@
-"""What a Triton op does at sizes that are too large to run, worked out on tensors with no memory."""
+"""What a Triton op does at sizes too large to run, worked out on tensors with no memory."""
 
 import contextlib
 import itertools
@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from workbench.calls.call import Call
 from workbench.checks.findings import Finding, Reach
-from workbench.checks.search.edits import Case, Resize, Tie
+from workbench.checks.search.case import Case
+from workbench.checks.search.edits import Resize, Tie
 from workbench.checks.search.family import Family, call_of
 from workbench.checks.subject import Subject
 from workbench.checks.tracing import Branch

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,13 @@ from workbench.checks.findings import Finding, Outcome
 from workbench.checks.judging import Request
 from workbench.checks.progress import Progress
 from workbench.checks.search import limits
+from workbench.checks.search.case import Case
 from workbench.checks.search.domains import EXTREME
-from workbench.checks.search.edits import Case, Cast, Edit, Plant, Push, Refill, Resize
+from workbench.checks.search.edits import Cast, Edit, Plant, Push, Refill, Resize
 from workbench.checks.search.explorer import Explorer, Failure, Found, Stop
 from workbench.checks.search.family import Family, portable_call
-from workbench.checks.search.proposals import Proposals, Steps
+from workbench.checks.search.proposals import order
+from workbench.checks.search.proposals.proposer import Proposer, Steps
 from workbench.checks.search.shrinking import Shrinker
 from workbench.checks.search.survey import Survey
 from workbench.checks.subject import Subject
@@ -120,7 +122,7 @@ class _Search:
         family.scales, family.usual = self._first.scales, self._first.reach.work
         family.most = max(_RUN, self._first.reach.work / 4)
         self._features |= self._first.reach.features
-        self._found.coverage.add_example(self._subject, example, self._first)
+        self._found.coverage.add_example(self._subject, self._first)
         self._keep(self._first)
         for each in self._first.failures[:1]:
             progress.show(each)
@@ -168,9 +170,7 @@ class _Search:
         self._tried[key] = outcome
         explorer.cases += 1
         self._progress.cases = explorer.cases
-        self._found.coverage.add(
-            outcome, ", ".join(map(str, edits or case.edits[-2:])), is_resized=bool(case.of(Resize))
-        )
+        self._found.coverage.add(outcome, ", ".join(map(str, edits or case.edits[-2:])))
         self._keep(outcome)
         if outcome.failures:
             self._progress.show(outcome.failures[0])
@@ -201,30 +201,27 @@ class _Search:
             self._shrinker.consider(case, outcome)
         if not share or not runs:
             return
-        start, proposals = explorer.spent, Proposals(survey, self.attempt)
-        phases: list[tuple[str, float, Callable[[], object]]] = [
-            (
-                "one change at a time",
-                0.55,
-                lambda: (self.attempt(survey.base, is_thorough=True), _in_turn(proposals.first())),
-            ),
-            (
-                "one change at a time",
-                0.75,
-                lambda: _in_turn([*proposals.later(), self._limits(survey, proposals)]),
-            ),
-            ("several changes at once", 1.0, lambda: self._combine(survey, proposals)),
-        ]
-        for words, part, phase in phases:
+        start, proposer = explorer.spent, Proposer(survey, self.attempt)
+
+        def until(part: float, words: str) -> contextlib.suppress:
             self._progress.begin(words)
             explorer.allowed = start + part * whole
-            with contextlib.suppress(Stop):
-                phase()
-        self._found.coverage.finish(survey.refused_a_size and not survey.ties)
+            return contextlib.suppress(Stop)
 
-    def _limits(self, survey: Survey, proposals: Proposals) -> Steps:
-        for tie, ran in proposals.ran.items() if self._first.reach.launches else ():
-            base, found = proposals.thin(tie), None
+        with until(0.55, "one change at a time"):
+            self.attempt(survey.base, is_thorough=True)
+            _in_turn(order.first(proposer))
+        with until(0.75, "one change at a time"):
+            _in_turn([*order.later(proposer), self._limits(survey, proposer)])
+        with until(1.0, "several changes at once"):
+            self._combine(survey, proposer)
+        self._found.coverage.has_one_size |= survey.refused_a_size and not survey.ties
+        for case, outcome in survey.obstacles:
+            self._found.coverage.add_reason(outcome, str(case.edits[-1]))
+
+    def _limits(self, survey: Survey, proposer: Proposer) -> Steps:
+        for tie, ran in proposer.ran.items() if self._first.reach.launches else ():
+            base, found = proposer.thin(tie), None
             if max(ran, default=0) > 32 and self._subject.runner.library == "torch":
                 with contextlib.suppress(Lost):
                     found = self._explorer.in_worker(limits.probe, self.family, base, tie)
@@ -252,7 +249,7 @@ class _Search:
     def _pick(self, options: Any) -> Any:
         return options[self._rng.integers(len(options))]
 
-    def _combine(self, survey: Survey, proposals: Proposals) -> None:
+    def _combine(self, survey: Survey, proposer: Proposer) -> None:
         """Two or three edits at once, often on a case that reached something new."""
         topics = [each for each in self._pool if each is not Resize]
         options = sum(len(self._pool[each]) for each in topics if isinstance(each, str | tuple))
@@ -263,12 +260,12 @@ class _Search:
                 if self._corpus and self._rng.random() < 0.4
                 else survey.base
             )
-            for tie, ran in proposals.ran.items():
+            for tie, ran in proposer.ran.items():
                 sizes = [
                     n for n in ran if 0 < n <= (9 * tie.unit if self._rng.random() < 0.8 else 300)
                 ]
                 if sizes and self._rng.random() < 0.5:
-                    case = proposals.resized(case, tie, self._pick(sizes)) or case
+                    case = proposer.resized(case, tie, self._pick(sizes)) or case
             chosen = self._rng.permutation(len(topics))[: self._rng.integers(2, 4)]
             case = case.plus(*(self._pick(self._pool[topics[index]]) for index in chosen))
             if _fits_together(case):

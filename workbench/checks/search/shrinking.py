@@ -7,7 +7,8 @@ from dataclasses import replace
 from workbench.calls.call import Call
 from workbench.checks.findings import Finding, Outcome
 from workbench.checks.judging import Request
-from workbench.checks.search.edits import Case, Edit, Make, Resize, Set, Tie
+from workbench.checks.search.case import Case
+from workbench.checks.search.edits import Edit, Make, Resize, Set, Tie
 from workbench.checks.search.explorer import Explorer, Failure, Stop
 from workbench.checks.search.family import (
     Family,
@@ -46,19 +47,17 @@ class Shrinker:
         slots = {each.slot for each in gone}
         return case.minus(*gone).plus(*(each for each in self.base.edits if each.slot in slots))
 
-    def consider(self, case: Case, outcome: Outcome) -> list[Failure]:
-        """Keep the outcome's failures that have a new cause, and return them."""
-        explorer, kept = self._explorer, []
+    def consider(self, case: Case, outcome: Outcome) -> None:
+        """Keep the outcome's failures that have a new cause."""
+        explorer = self._explorer
         for finding in outcome.failures:
             allowed, spent = explorer.allowed, explorer.spent
             explorer.allowed = spent + _MOST_WORK
             try:
                 if failure := self._new(case, finding, outcome.hung):
-                    kept.append(failure)
                     explorer.found.failures.append(failure)
             finally:  # A search goes as far, whatever it finds.
                 explorer.allowed, explorer.spent = allowed, spent
-        return kept
 
     def _new(self, case: Case, finding: Finding, hung: bool) -> Failure | None:
         others = [f for f in self._explorer.found.failures if f.finding.check == finding.check]
@@ -187,11 +186,11 @@ class Shrinker:
         resized = [
             dim[0] for each in failure.needed if type(each) is Resize for dim in each.tie.dims
         ]
-        for name in list(dict.fromkeys(resized))[:2] if call else ():
+        for name in list(dict.fromkeys(resized))[:2]:
             a, b = (
                 each.tensors[name].shape if name in each.tensors else each.constants.get(name)
-                for each in (call, self._example)
-            )  # type: ignore[union-attr]
+                for each in (call or self._example, self._example)
+            )
             how = "of shape" if name in self._example.tensors else "at"
             words += [f"{name} {how} {a} where the example has {b}"] if a != b else []
         if family.index is None:
@@ -203,5 +202,5 @@ class Shrinker:
         apart = ", ".join(words) or (
             "other values" if failure.needed else "nothing, since the example fails too"
         )
-        made = f"\nMade by: {spell_parameters(subject, case)}" if family.index is None else ""
-        return failure._replace(apart=apart + made)
+        made_by = spell_parameters(subject, case) if family.index is None else ""
+        return failure._replace(apart=apart, finding=failure.finding._replace(made_by=made_by))

@@ -11,8 +11,9 @@ from workbench.calls.numbers import is_finite
 from workbench.calls.runner import REFERENCE
 from workbench.checks.findings import Outcome
 from workbench.checks.judging import Request
+from workbench.checks.search.case import Case
 from workbench.checks.search.domains import LANDMARKS, Dim, Floats, Integers, read_domain, sizes_of
-from workbench.checks.search.edits import Case, Edit, Plant, Refill, Resize, Set, Tie
+from workbench.checks.search.edits import Edit, Plant, Refill, Resize, Set, Tie
 from workbench.checks.search.explorer import Explorer, Stop
 from workbench.checks.search.family import Family
 from workbench.checks.search.ties import Ties
@@ -35,6 +36,7 @@ class Survey:
         #: Whether the op itself has refused another size.
         self.refused_a_size = False
         self._probes: dict[Case, Outcome] = {}
+        self._resizes: list[tuple[Case, Outcome]] = []
         self._hangs: list[tuple[Case, Outcome]] = []
 
     @property
@@ -51,6 +53,7 @@ class Survey:
         if (case := case._replace(seed=self.family.seed)) not in self._probes:
             outcome = self._probes[case] = self.explorer.ask(self.family, case, _PROBE)
             self._hangs += [(case, outcome)] * outcome.hung
+            self._resizes += [(case, outcome)] * (type(case.edits[-1]) is Resize)
             self.is_guarded |= outcome.is_guarded and outcome.refuser == "reference"
             self.refused_a_size |= outcome.refuser == "op" and bool(case.of(Resize))
         return self._probes[case]
@@ -60,6 +63,12 @@ class Survey:
         """The probes that hung on sizes which fit together. The search does not repeat them."""
         members = {tie.members for tie in self.ties}
         return [(c, o) for c, o in self._hangs if {e.tie.members for e in c.of(Resize)} <= members]
+
+    @property
+    def obstacles(self) -> list[tuple[Case, Outcome]]:
+        """The probes of dimensions that could not be changed, which say why not."""
+        free = {dim for tie in self.ties for dim in tie.dims}
+        return [(c, o) for c, o in self._resizes if not free & {*c.of(Resize)[-1].tie.dims}]
 
     def digest(self, *edits: Edit) -> int | None:
         """Return a checksum of what the base should give with those edits, if that is known."""
@@ -74,7 +83,7 @@ class Survey:
         return self.probe(self.base.plus(*edits)).digest
 
     def declines(self, edit: Edit) -> bool:
-        """True if the op refuses the edit with a `raise` of its own, whatever the reference does."""
+        """True if the op refuses the edit with a `raise` of its own, with no reference."""
         alone = replace(self.family, has_reference=False)
         outcome = self.explorer.ask(alone, self.base.plus(replace(edit, is_risky=True)), _PROBE)
         return outcome.refuser == "op" and outcome.is_guarded
@@ -195,7 +204,7 @@ class Survey:
             else:
                 continue
             found = {dims: gap for dims, n in candidates.items() if n == size}
-            single = {dims: gap for dims in found if len(dims) == 1}
+            single: dict[tuple[Dim, ...], int] = {dims: gap for dims in found if len(dims) == 1}
             least = min(domain.least, 0 if gap else 1)
             domain = replace(
                 domain, bounds=single or found, role="index" if gap else "count", least=least

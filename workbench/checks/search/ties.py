@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from workbench.calls.call import Call
 from workbench.calls.runner import REFERENCE
 from workbench.checks.findings import Outcome
+from workbench.checks.search.case import Case
 from workbench.checks.search.domains import Dim, sizes_of
-from workbench.checks.search.edits import Case, Plant, Resize, Tie
+from workbench.checks.search.edits import Plant, Resize, Tie
 from workbench.libraries.nesting import leaves
 
 _MOST_TRIALS = 40
@@ -154,8 +155,8 @@ class Ties:
             ):
                 parts.append(list(part))
                 group = rest
-        for part in parts + [group] * is_free:
-            self._keep(Tie.of(part), other)
+        for dims in parts + [group] * is_free:
+            self._keep(Tie.of(dims), other)
         return [] if is_free else [group]
 
     def _parts_alone(self, part: Sequence[Dim], other: int, *, or_refuses: bool = False) -> bool:

@@ -75,12 +75,6 @@ def model(bench):
     return tiny()
 
 
-@pytest.fixture
-def only_the_recorded_calls(monkeypatch):
-    """Other tests here check the same kernels on generated cases."""
-    monkeypatch.setenv("WORKBENCH_CHECK_SECONDS", "1e-9")
-
-
 def step(model):
     model.zero_grad()
     result = model(IDS, labels=IDS)
@@ -100,7 +94,7 @@ def captures():
     )
 
 
-def test_capturing_changes_no_bit_and_release_leaves_no_trace(model, only_the_recorded_calls):
+def test_capturing_changes_no_bit_and_release_leaves_no_trace(model):
     places = llama, llama.LlamaRMSNorm, llama.LlamaMLP
     expected, before = step(model), [dict(vars(each)) for each in places]
     ops = captures()
@@ -109,7 +103,7 @@ def test_capturing_changes_no_bit_and_release_leaves_no_trace(model, only_the_re
     assert [call.count for call in calls] == [5, 2, 2] and captures() == ops
     assert all(call._example.upstream[0].any() for call in calls)
     for call in calls:
-        wb.check(call.op, call.args, call.attrs).raise_if_failed()
+        wb.check(call.op, call.args, call.attrs, effort=0.1).raise_if_failed()
     for op in ops:
         op.release()
     assert [dict(vars(each)) for each in places] == before
@@ -298,7 +292,7 @@ def test_jax_ops_and_exports_are_recorded(bench):
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2"])
-def test_a_real_model(bench, name, only_the_recorded_calls):
+def test_a_real_model(bench, name):
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     expected, text, layer = (
         step(model),
@@ -323,7 +317,7 @@ def test_a_real_model(bench, name, only_the_recorded_calls):
             x, self.normalized_shape, self.weight, self.bias, self.eps
         )
     )
-    wb.check(norm).raise_if_failed()
+    wb.check(norm, effort=0.02).raise_if_failed()  # Another test has these kernels' full check.
     assert all(greedy(norm.use(each) and model) == text for each in norm.backends)
 
 

@@ -38,7 +38,7 @@ def remembering(ctx, x):
 @pytest.mark.parametrize(
     ("function", "check", "words"),
     [
-        (squaring(backward=lambda ctx, x, g: None), "gradient", "None"),
+        (squaring(backward=lambda ctx, x, g: None), "gradient", "no gradient for 'x'"),
         (squaring(backward=lambda ctx, x, g: x.data.mul_(2 * g)), "mutation", "input 'x'"),
         (squaring(backward=lambda ctx, x, g: g.mul_(2 * x)), "mutation", "upstream gradient"),
         (squaring(remembering, lambda ctx, x, g: 2 * remembering.x * g), "gradient", "call"),
@@ -68,7 +68,7 @@ def test_an_example_keeps_its_storage_offset():
         return a + b.as_strided(b.shape, b.stride(), 0)
 
     report = wb.check(from_the_start, X.chunk(2, -1), reference=torch.add, effort=0.1)
-    assert "the example fails too" in report["reference"].message
+    assert "the example fails too" in repr(report["reference"])
 
 
 def test_one_buffer_for_every_result_fails():

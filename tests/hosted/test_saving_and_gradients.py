@@ -114,3 +114,9 @@ def test_a_frozen_weight_costs_no_gradient(bench, hosted, compiled, in_cpp):
         x, w = torch.ones(3, requires_grad=True), torch.full((3,), 2.0, requires_grad=not frozen)
         function(x, w).sum().backward()
         assert x.grad[0] == expected and (frozen or w.grad[0] == 1)
+
+
+def test_a_forward_kernel_passes_the_gradient_check(bench):
+    op = wb.from_torch(lambda x: x * x, name="squares")
+    op.kernel("numpy", arrays="numpy")(lambda x: x * x)
+    wb.check(op, (torch.randn(3, 4),), effort=0.1).raise_if_failed()

@@ -211,7 +211,7 @@ SQUARES = """template <class T> void kernel(wb::In<T> x, wb::Out<T> y, double sc
 
 
 @pytest.mark.parametrize("kind", ["cpp", "numpy", "torch", "jax"])
-def test_a_forward_kernel_trains_with_the_first_kernels_gradient(kind, monkeypatch):
+def test_a_forward_kernel_trains_with_the_first_kernels_gradient(kind):
     op, x = wb.from_torch(lambda x, scale=1.0: scale * x * x, name="squares"), randn(2, 3)
     if kind == "cpp":
         op.cpp(SQUARES)
@@ -222,8 +222,7 @@ def test_a_forward_kernel_trains_with_the_first_kernels_gradient(kind, monkeypat
     for caller in (op, torch.compile(lambda x, s: op(x, s), fullgraph=True, backend="aot_eager")):
         torch.testing.assert_close(caller(x, 2.0), 2 * x * x + 100)
         torch.testing.assert_close(gradient(lambda x: caller(x, 2.0), x), 4 * x)  # noqa: B023
-    monkeypatch.setenv("WORKBENCH_CHECK_SECONDS", "1e-9")  # The example shows it.
-    report = wb.check(op, x)
+    report = wb.check(op, x, effort=0.02)  # The example shows it.
     assert "reference" in report.failed and f"on the {kind} backend" in report["reference"].message
 
 

@@ -71,11 +71,6 @@ class Twin(Opaque):
     def _made(self) -> dict[object, Flat]:
         return {}
 
-    @functools.cached_property
-    def _underived(self) -> set[object]:
-        """The kinds of call that turned out to have no gradient at all."""
-        return set()
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_made"}
 
@@ -148,9 +143,6 @@ class Twin(Opaque):
         pairs = zip(self.layout.inputs, take_wanted() or [True] * count, strict=True)
         free = [i for i, (name, needed) in enumerate(pairs) if needed and name not in self.state]
 
-        kind = key, repr(values), *free
-        if kind in self._underived:
-            return [None] * count
         fixed: Any = (lambda x: x) if host.compiles else host.copy
 
         def transposed(bound: Bound) -> Flat:
@@ -171,10 +163,6 @@ class Twin(Opaque):
         with self.running([*arrays, *(g for g in upstream if g is not None)]) as lend:
             given = [each if each is None else lend(each) for each in (*arrays, *upstream)]
             found = self._function((key, "gradients", *free), values, transposed)(given)
-        if all(g is None for g in found) and all(
-            x.size and is_inexact(x.dtype) for x in arrays[:1]
-        ):
-            self._underived.add(kind)
         return [
             None if g is None or not is_inexact(x.dtype) else np.array(host.to_host(g))
             for x, g in zip(arrays, found, strict=True)

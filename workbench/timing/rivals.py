@@ -58,9 +58,9 @@ def make(op: Op, program: Program, backend: str, example: Example, reference: An
     holder = call._target = op._lineage.open_holder(holder_arguments(op), program, listed=False)
 
     def both() -> Any:
-        _, inputs, values, outputs = holder.record(args, kwargs, backend)
+        _, instance, inputs, values, outputs = holder.record(args, kwargs, backend)
         upstream = [[y if is_inexact(y.dtype) else None for y in port] for port in outputs]
-        return program.native.backward(inputs, values, outputs, upstream)
+        return program.native.backward(instance, inputs, values, outputs, upstream)
 
     _, _, given, _, outputs = holder.observe(*example.arguments(), backend)
     results = [each.copy() for each in flat(outputs) + flat(schema.mutated(given))]

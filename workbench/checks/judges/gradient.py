@@ -94,6 +94,8 @@ def _against_the_truth(trial: Trial, kernel: str, run: Run) -> Findings:
     expected = (compared.narrow or compared.truth) if compared else {}
     missing = [k for k, g in run.gradients.items() if g is None]
     known = {k: g for k, g in run.gradients.items() if gradient_of(k) in expected}
+    if compared and not run.has_custom_backward and any(compared.mismatches(run.values)):
+        return  # It is the library's own gradient of a forward that other checks find wrong.
     if compared and known:
         yield None
         actual = {
@@ -154,6 +156,11 @@ def _against_differences(trial: Trial, kernel: str, labels: list[str]) -> Findin
     ):
         return
     labels = [each for each in labels if ("gradient", gradient_of(each)) not in trial.settled]
+    if joined := {k: t.same for k, t in trial.call.tensors.items() if t.same}:
+        # A step moves both uses of one tensor, and the op may treat one of them as a constant.
+        apart = trial.trained(kernel, trial.call.each(lambda t: replace(t, same=""))).gradients
+        partial = {b for a, b in joined.items() if apart.get(a) is None or apart.get(b) is None}
+        labels = [each for each in labels if each not in partial]
     if len(labels) > _MOST_PROBED and not trial.is_example:
         labels = np.random.default_rng(trial.seed).choice(labels, _MOST_PROBED, False).tolist()
     for probe in _probes(trial, kernel, labels):

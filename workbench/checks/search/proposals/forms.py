@@ -113,16 +113,19 @@ def _follows(p: Proposer, edit: Rank, outcome: Outcome) -> bool:
 def _keeps_its_meaning(p: Proposer, edit: Rank) -> bool:
     """True if at size 1, the dimension makes no difference to the reference."""
     survey = p.survey
+    rank = survey.rank
+    axes = range(edit.dropped) if edit.is_leading else range(rank - edit.dropped, rank)
+    dims = [
+        (k, axis) for k in edit.labels for axis in axes if axis < len(p.example.tensors[k].shape)
+    ]
+    tied = (dim for tie in p.ran if {*tie.dims} & {*dims} for dim in tie.dims)
+    if survey.is_bare and any(k in p.example.tensors and k not in edit.labels for k, _ in tied):
+        return False  # Another tensor would keep it, and only broadcasting would hide that.
     if survey.axes or survey.is_guarded:
         return True
     if edit.added:
         thin = Rank(edit.labels, edit.is_leading, (1,) * len(edit.added), is_guess=True)
         return survey.expected(thin) == survey.expected(Rank(edit.labels, True, (), is_guess=True))
-    rank = survey.rank
-    axes = range(edit.dropped) if edit.is_leading else [rank - 1]
-    dims = [
-        (k, axis) for k in edit.labels for axis in axes if axis < len(p.example.tensors[k].shape)
-    ]
     ones = Resize(Tie.of(dims), 1, is_guess=True)
     return survey.expected(ones, _as_guess(edit)) == survey.expected(
         ones, Rank(edit.labels, True, (), is_guess=True)

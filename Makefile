@@ -17,7 +17,7 @@ export PATH := $(BIN):$(PATH)
 export PIP_COMPILE := 0
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-all test-gpu test-native test-sanitized test-oldest test-colab sweep soak lint format notebooks screenshot bench clean
+.PHONY: lab test test-all test-gpu test-native test-sanitized test-oldest test-colab sweep accuracy soak lint format notebooks screenshot bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
@@ -68,9 +68,13 @@ test-sanitized: $(VENV)/.installed $(VENV)/.group-test
 soak: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SOAK=1 $(BIN)/pytest tests/stress --capture=no --verbose
 
-# The checker's false alarms: on the frameworks' own functions, and on the zoo under five seeds.
+# The checker's false alarms: on JAX's own functions, and on the zoo under five seeds.
 sweep: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SWEEP=1 $(BIN)/pytest $(PARALLEL) tests/hosted/test_no_false_alarms.py tests/checks/test_zoo.py
+
+# The checker on other people's code.
+accuracy: $(VENV)/.installed $(VENV)/.group-frameworks
+	for each in $(or $(ONLY),pytorch liger mutants releases); do $(BIN)/python -m accuracy.$$each || exit; done
 
 lint: $(VENV)/.installed $(VENV)/.group-lint
 	$(BIN)/ruff check

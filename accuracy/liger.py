@@ -1,6 +1,7 @@
 """Liger's Triton ops against plain PyTorch. Name some modules, or none for all."""
 
 import importlib
+import math
 import sys
 from collections import Counter
 from typing import Any
@@ -88,7 +89,7 @@ def linear_cross_entropy(
 def jsd(_input: Any, target: Any, beta: float = 0.5) -> Any:
     assert 0 < beta < 1 and _input.ndim == 2
     q, p = _wide(_input), _wide(target.detach())
-    mixture = torch.lerp(q.exp(), p.exp(), beta).log()
+    mixture = torch.logaddexp(q + math.log(1 - beta), p + math.log(beta))
     loss = beta * p.exp() * (p - mixture) + (1 - beta) * q.exp() * (q - mixture)
     return (loss.sum() / len(q)).to(_input.dtype)
 

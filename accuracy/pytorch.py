@@ -2,14 +2,16 @@
 
 import random
 import sys
+import textwrap
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import workbench as wb
+from accuracy.real_faults import REAL
 
 Entry = Callable[[], tuple[Any, tuple[Any, ...], dict[str, Any]]]
 
@@ -56,37 +58,34 @@ def entries() -> dict[str, Entry]:
     return ops | {each.name: lambda info=each: _module(info) for each in module_db}
 
 
-def sample(names: list[str], count: int) -> list[str]:
-    return random.Random(0).sample(sorted(names), count)
+def shuffled(every: dict[str, Entry]) -> list[str]:
+    return random.Random(0).sample(sorted(every), len(every))
 
 
-def check(entry: Entry) -> wb.Report:
+def judge(name: str, entry: Entry) -> tuple[str, str]:
+    """Return how the check of an entry came out, and what it said."""
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):
         target, args, kwargs = entry()
-    return wb.check(target, args, kwargs)
+    try:
+        report = wb.check(target, args, kwargs)
+    except wb.CallError as error:  # Sparse tensors cannot be an example.
+        return "refused", str(error)
+    if report.failed and {*report.failed} <= {*REAL.get(name, [""])[0].split()}:
+        return "real fault", ""
+    return report.status, "\n".join([*(repr(report[k]) for k in report.failed), *report._doubts])
 
 
-def outcomes(names: list[str]) -> Iterator[str]:
-    every = entries()
-    part, parts = map(int, names[0].split("/")) if names and "/" in names[0] else (1, 1)
-    chosen = names if names and "/" not in names[0] else sample(list(every), len(every))
-    for name in chosen[part - 1 :: parts]:
-        try:
-            report = check(every[name])
-        except wb.CallError as error:  # Sparse tensors cannot be an example.
-            status, details = "refused", str(error)
-        else:
-            status = report.status
-            details = "\n".join([*(repr(report[k]) for k in report.failed), *report._doubts])
-        print(
-            f"{name}: {status}",
-            *(f"    {line}" for line in details.splitlines()),
-            sep="\n",
-            flush=True,
-        )
-        yield status
+def main(words: list[str]) -> None:
+    """The words are names, or one such as 2/4 for that part of all the entries."""
+    every, tally = entries(), Counter[str]()
+    part, parts = map(int, words.pop().split("/")) if words and "/" in words[0] else (1, 1)
+    for name in words or shuffled(every)[part - 1 :: parts]:
+        status, details = judge(name, every[name])
+        tally[status] += 1
+        print(f"{name}: {status}\n{textwrap.indent(details, '    ')}".strip(), flush=True)
+    print(dict(tally))
 
 
 if __name__ == "__main__":
-    print(dict(Counter(outcomes(sys.argv[1:]))))
+    main(sys.argv[1:])

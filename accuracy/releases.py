@@ -15,6 +15,8 @@ class Bug(NamedTuple):
     faulty: str
     mended: str
     words: str
+    #: A pattern for the failure that shows it, and not some other bug of that release.
+    sign: str = ""
     #: In place of the usual example, if the op had other parameters then.
     args: tuple[Any, ...] = ()
 
@@ -32,15 +34,23 @@ BUGS = [
     Bug("rope", "0.5.2", "0.5.3", "all of a batch get the first one's angles"),
     Bug("rope", "0.8.5", "0.8.6", "a single token's stride is trusted"),
     Bug("qwen2vl_mrope", "0.5.1", "0.5.2", "all of a batch get the first one's angles"),
-    Bug("kl_div", "0.3.0", "0.3.1", "a target of zero gives NaN"),
+    Bug("kl_div", "0.3.0", "0.3.1", "a target of zero gives NaN", "nan"),
+    Bug("kl_div", "0.3.0", "0.3.1", "the backward overwrites an input", "^mutation"),
     Bug("kl_div", "0.8.2", "0.8.3", "it computes in half precision"),
     Bug("tvd", "0.8.3", "0.8.4", "the gradient is not zero where p equals q"),
     Bug("jsd", "0.5.5", "0.5.6", "very negative log probabilities give NaN"),
     Bug("dyt", "0.8.5", "0.8.6", "the rows are on a grid axis that ends at 65,535"),
     Bug("sparsemax", "0.8.5", "0.8.6", "a common offset cancels"),
-    Bug("cross_entropy", "0.4.2", "0.5.0", 'reduction="none" sums', (liger.X, liger.LABELS)),
-    Bug("cross_entropy", "0.5.8", "0.5.9", 'reduction="none" has the wrong gradient'),
-    Bug("cross_entropy", "0.8.3", "0.8.4", "softcap turns masked lanes into scores"),
+    Bug(
+        "cross_entropy",
+        "0.4.2",
+        "0.5.0",
+        'reduction="none" sums',
+        "='none'",
+        (liger.X, liger.LABELS),
+    ),
+    Bug("cross_entropy", "0.5.8", "0.5.9", 'reduction="none" has the wrong gradient', "='none'"),
+    Bug("cross_entropy", "0.8.3", "0.8.4", "softcap turns masked lanes into scores", "softcap"),
 ]
 
 
@@ -60,7 +70,7 @@ def main(modules: list[str]) -> None:
         for bug in bugs:
             name = liger.find([bug.module])[0]
             faulty, mended = (released(name, each, folder) for each in (bug.faulty, bug.mended))
-            found = faults.caught_by(name, faulty, mended, bug.args)
+            found = faults.caught_by(name, faulty, mended, bug.sign, bug.args)
             caught += bool(found)
             print(f"{bug.module} {bug.faulty}, {bug.words}\n    {found or 'MISSED'}", flush=True)
     print(f"{caught} of {len(bugs)} caught")

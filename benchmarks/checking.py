@@ -1,6 +1,8 @@
 """The time that `wb.check` takes, against PyTorch's checkers and against the example's size."""
 
 import functools
+import subprocess
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,27 @@ import torch
 
 import workbench as wb
 from benchmarks.timing import best, functions, report
+
+#: It prints how far a check raises the memory of the caller and its worker together, in bytes.
+_PEAK = """
+import sys, threading, psutil, torch, workbench as wb
+def used():
+    try:
+        return sum(p.memory_full_info().pss for p in (here, *here.children()))
+    except psutil.Error:
+        return 0
+def watch():
+    while not done.wait(0.005):
+        seen.append(used())
+here, done, width = psutil.Process(), threading.Event(), int(sys.argv[1])
+wb.check(torch.neg, (torch.ones(2),), effort=0.01)
+layer = torch.nn.Linear(width, width)
+seen = [used()]
+threading.Thread(target=watch, daemon=True).start()
+wb.check(layer, (torch.randn(2, width),)).raise_if_failed()
+done.set()
+print(max(seen) - seen[0])
+"""
 
 
 def rms_norm(x: Any, w: Any) -> Any:
@@ -66,3 +89,8 @@ def run() -> None:
         f"{rows}x256": functools.partial(check, example(rows)) for rows in (1000, 10_000, 2**16)
     }
     report("The same on more rows", best(functions(sizes), 1, 1), {"10000x256": 12})
+    for width in (2236, 7071):
+        peak = int(subprocess.check_output([sys.executable, "-c", _PEAK, str(width)]))
+        ratio, title = peak / (4 * width**2), f"Checking a layer with {width**2 / 1e6:.0f}M weights"
+        verdict = "met" if ratio < 10 else "MISSED"
+        print(f"\n{title} peaks at {ratio:.1f}x those  target 10x: {verdict}")

@@ -56,7 +56,7 @@ def checking() -> None:
         "wb.check": lambda: wb.check(RmsNorm, args).raise_if_failed(),
     }
     times = best(functions(rivals), 1, 2)
-    report("Checking RMSNorm as an autograd.Function on 32x256", times, {"wb.check": 0.5})
+    report("Checking RMSNorm as an autograd.Function on 32x256", times, {"wb.check": 0.1})
 
 
 def run() -> None:

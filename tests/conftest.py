@@ -5,8 +5,11 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
+
+sys.path.append(str(Path(__file__).parents[1]))  # For `accuracy`, and after the installed package.
 
 # Each core has a worker already, and idle threads of these libraries spin.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
@@ -36,6 +39,7 @@ SHARE_NOTHING = {
     "test_checks.py",
     "test_liger.py",
     "test_zoo.py",
+    "test_torch_zoo.py",
     "test_soak.py",
     "test_no_false_alarms.py",
 }

@@ -188,7 +188,7 @@ def test_a_cluster_gives_the_local_report(bench, cluster, run, folder):
     before = tasks_run()
     there = run("workbench", "check", "ops", "--scheduler", cluster.scheduler.address)
     assert there == run("workbench", "check", "ops") and there[0] == 1
-    assert tasks_run() - before == 2 * (1 + len(report))  # For each op, its cases and its checks.
+    assert tasks_run() - before == 2  # One for each op.
 
 
 @pytest.mark.heavy

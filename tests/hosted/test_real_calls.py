@@ -4,12 +4,15 @@ import dataclasses
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from transformers.models.llama import modeling_llama as llama
 
 import workbench as wb
+from workbench.code import wrappers
 
 pytestmark = pytest.mark.usefixtures("bench")
 torch.manual_seed(0)
@@ -169,3 +172,41 @@ def test_a_thread_pool_changes_neither_the_report_nor_the_settings():
         here, there = (wb.check(F.dropout, (X,), executor=e, effort=0.2) for e in (None, pool))
     assert repr(here) == repr(there) and torch.backends.cuda.flash_sdp_enabled()
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_attention_layer_passes_and_its_cache_stays_as_it_was(bench):
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 2}
+    model = llama.LlamaModel(llama.LlamaConfig(vocab_size=8, num_hidden_layers=1, **sizes))
+    with wb.record(attention := wb.capture(llama.LlamaAttention)):
+        cache = model.eval()(torch.arange(5)[None]).past_key_values
+    wb.check(attention).raise_if_failed()
+    assert cache.get_seq_length() == 5
+
+
+def test_the_private_parts_that_a_check_reads_are_where_they_were():
+    op = torch.library.custom_op(
+        "real_calls::same", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    assert wrappers.fake_function(op) is None
+    op.register_fake(torch.empty_like)
+    assert wrappers.fake_function(op) is torch.empty_like
+    square = squaring()
+    assert wrappers.function_of_node(square.apply(X.clone().requires_grad_()).grad_fn) is square
+    jax.numpy.ones(1)
+    assert wrappers.jax_has_started()
+
+
+def test_an_input_that_the_example_does_not_train_needs_no_gradient():
+    class Scaled(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, table):
+            ctx.save_for_backward(table)
+            return x * table
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.saved_tensors[0], None
+
+    args = X.clone().requires_grad_(), X[0]
+    result = wb.check(Scaled, args, reference=torch.mul, effort=0.05)["gradient"]
+    assert result.status == "passed" and "no gradient for 'table'" in result.message

@@ -5,6 +5,8 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
+import triton
+import triton.language as tl
 
 import workbench as wb
 
@@ -159,3 +161,41 @@ def test_a_check_that_saw_no_launch_does_not_pass(bench):
 def test_a_bare_kernel_is_told_to_come_with_its_wrapper(bench):
     with pytest.raises(wb.WorkbenchError, match="wrapper"):
         wb.check(kernels._by_rows, (X,))
+
+
+@triton.jit
+def _centre_groups(X, Y, C, L, size, BC: tl.constexpr, BL: tl.constexpr):
+    group, c, at = tl.program_id(0), tl.arange(0, BC)[:, None], tl.arange(0, BL)[None, :]
+    mask = (group * size + c < C) & (at < L)  # It should be c < size.
+    x = tl.load(X + (group * size + c) * L + at, mask, 0).to(tl.float32)
+    tl.store(Y + (group * size + c) * L + at, x - tl.sum(x) / (size * L), mask)
+
+
+def test_the_size_of_a_group_is_varied(bench, check_only):
+    def centred(x, groups):
+        (C, L), y = x.shape, x.new_empty(x.shape)
+        assert groups > 0 and C % groups == 0
+        blocks = map(triton.next_power_of_2, (C // groups, L))
+        _centre_groups[(groups,)](x.contiguous(), y, C, L, C // groups, *blocks)
+        return y
+
+    def reference(x, groups):
+        rows = x.reshape(groups, -1)
+        return (rows - rows.mean(-1, keepdim=True)).view(x.shape)
+
+    op, args = wb.from_torch(centred), (torch.randn(32, 8), 8)
+    assert check_only(op, "reference", args, reference=reference, effort=0.2).status == "failed"
+
+
+@triton.jit
+def _averaged(X, Y, n):
+    tl.store(Y + tl.program_id(0), tl.load(X + tl.program_id(0)) / n.to(tl.float32))
+
+
+def test_an_integer_of_1_is_a_constant_as_in_a_real_launch(bench, check_only):
+    def shares(x):
+        _averaged[(x.numel(),)](x.contiguous(), y := x.new_empty(x.shape), x.numel())
+        return y
+
+    result = check_only(wb.from_torch(shares), "shape", (torch.randn(4),), effort=0.2)
+    assert result.status == "failed" and result.case[0][0].shape == (1,)

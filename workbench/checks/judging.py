@@ -138,7 +138,10 @@ def _examine(trial: Trial, departure: Departure, request: Request) -> Outcome:
         if len(subject.kernels) > 1:
             found = [each._replace(kernel=kernel) for each in found]
         failures = [each for each in found if each.status == "failed"]
-        if departure.is_guess:  # Then an error in the backward, or in a rule, also says no.
+        # An error in a rule also says that a guess was wrong. So does one in the backward, but
+        # for a rank at which the forward is right.
+        is_taken = departure.is_of_rank and all(each.check == "gradient" for each in failures)
+        if departure.is_guess and not is_taken:
             loud = [
                 each
                 for each in failures

@@ -25,6 +25,8 @@ class Departure(NamedTuple):
 
     #: Its form is a guess, so an error of any kind only says that the guess was wrong.
     is_guess: bool = False
+    #: Its rank is the only guess.
+    is_of_rank: bool = False
     #: It may break a rule that ties the arguments together, which only a reference would know.
     is_risky: bool = False
     is_cast: bool = False

@@ -88,7 +88,7 @@ def as_op(who: str, target: Any, args: Any, attrs: Any, library: str = "") -> Op
         return target
     if type(target).__module__.startswith("triton.runtime"):
         raise CallError(
-            f"{who} got a bare Triton kernel. Give it the Python function that launches the "
+            f"{who} got a bare Triton kernel. Give it its wrapper: the function that launches the "
             "kernel, which says what the grid and the outputs are."
         )
     if not callable(target) or hasattr(target, "_lineage") or hasattr(type(target), "_callees"):

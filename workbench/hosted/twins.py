@@ -191,8 +191,8 @@ class _TwinInstance(Instance):
         try:
             if "infer" in twin.target.rules:
                 return bound.inferred(specs)
-            given = [np.array(libraries.to_host(each)) for each in _at_hand.get()]
-            is_at_hand = [Spec(a.shape, a.dtype) for a in given] == specs
+            at_hand = _at_hand.get()
+            is_at_hand = [tuple(each.shape) for each in at_hand] == [s.shape for s in specs]
             # Fake tensors would stay in the user's caches, so only a compiler gets them.
             if host.compiles or not (is_at_hand or twin.purpose == "look"):
                 try:
@@ -201,7 +201,10 @@ class _TwinInstance(Instance):
                 except Exception as error:
                     if host.is_opaque(twin.target.code) and "fake impl" not in str(error):
                         raise
-            given = given if is_at_hand else [np.ones(s.shape, s.dtype) for s in specs]
+            made = (
+                map(libraries.to_host, at_hand) if is_at_hand else (np.ones(s.shape) for s in specs)
+            )
+            given = [np.array(each, s.dtype) for each, s in zip(made, specs, strict=True)]
             target = replace(twin.target, code=host.private_copy(twin.target.code))
             trial = replace(twin, target=target, mutated=frozenset())
             with looking.leaving_no_trace():

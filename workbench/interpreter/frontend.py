@@ -95,6 +95,9 @@ def bind(
             types = [type_of(each, name, (*path, i), "") for i, each in enumerate(value)]
             return type(value)(*types) if hasattr(value, "_fields") else tuple(types)
         kind = declared if declared and value is not None else mangle_type(value)
+        is_one = type(value) is int and value == 1 and not declared
+        if is_one and not kernel.params[path[0]].do_not_specialize:
+            kind = "constexpr"  # As in a real launch.
         if kind == "constexpr":
             plain = getattr(value, "value", value) if type(value).__name__ == "constexpr" else value
             constants.append(

@@ -19,6 +19,7 @@ def op(*args, infer=lambda x, *_, **__: x, backward=None, reference=None, option
         made.example(*args, **attrs)
         if reference:
             made.reference(reference)
+        made.parts = kernel, args, attrs, backward, reference, options
         return made
 
     return define

@@ -108,6 +108,8 @@ def _against_the_truth(trial: Trial, kernel: str, run: Run) -> Findings:
             label = next((k for k in known if gradient_of(k) == each.key), "")
             if each.status != "failed":
                 yield each
+            elif label in missing and _is_constant(trial.call, label):
+                yield Finding("gradient", f"backward gives no gradient for {label!r}", label, "gap")
             elif label in missing:
                 message = f"backward gives no gradient for {label!r}, but the reference has one"
                 yield each._replace(
@@ -126,6 +128,13 @@ def _against_the_truth(trial: Trial, kernel: str, run: Run) -> Findings:
         )
     if rest := [k for k in run.gradients if k not in known and k not in missing]:
         yield from _against_differences(trial, kernel, rest)
+
+
+def _is_constant(call: Call, label: str) -> bool:
+    """True if the example says which of its tensors train, and this is not one of them."""
+    tensor = call.tensors[label]
+    others = (each for each in call.tensors.values() if not each.is_own)
+    return not tensor.requires_grad and (tensor.is_own or any(t.requires_grad for t in others))
 
 
 def _is_precision(trial: Trial, kernel: str, standard: str, label: str) -> bool:
@@ -164,6 +173,8 @@ def _against_differences(trial: Trial, kernel: str, labels: list[str]) -> Findin
     if len(labels) > _MOST_PROBED and not trial.is_example:
         labels = np.random.default_rng(trial.seed).choice(labels, _MOST_PROBED, False).tolist()
     for probe in _probes(trial, kernel, labels):
+        if trial.is_empty and not numbers.is_finite([probe.gradient]):
+            continue  # It is 0 / 0, as the gradient of a mean of nothing is.
         is_right, failure = slopes.compare(probe)
         if is_right:
             yield None

@@ -170,6 +170,8 @@ class Floats:
             values = np.where(self._has(drawn), drawn, np.where(self._has(-drawn), -drawn, usual))
         elif style == "zero" and self.structure == "probabilities":
             values = values * ((rng.random(shape) < 0.6) | _one_in_each_row(rng, shape))
+        elif style in STYLES and self.structure == "log probabilities":
+            values = np.asarray(STYLES[style](rng, shape))  # They are scores until normalised.
         if self.specials:
             values = np.where(rng.random(shape) < 0.2, rng.choice(self.specials, shape), values)
         values = (

@@ -17,7 +17,7 @@ from workbench.checks.refusals import Kind, classify
 from workbench.checks.search import edits
 from workbench.checks.search.case import Case, build
 from workbench.checks.search.domains import Domain, Floats, Integers, read_domain
-from workbench.checks.search.edits import Cast, Give, Make, Plant, Push, Resize, Set
+from workbench.checks.search.edits import Cast, Give, Make, Plant, Push, Rank, Resize, Set
 from workbench.checks.subject import Subject
 from workbench.checks.trial import Trial
 from workbench.checks.validity import Departure
@@ -130,6 +130,7 @@ def departure_of(subject: Subject, family: Family, case: Case, call: Call) -> De
     )
     return Departure(
         is_guess=any(each.is_guess for each in case.edits),
+        is_of_rank=all(type(each) is Rank for each in case.edits if each.is_guess),
         is_risky=any(each.is_risky for each in case.edits)
         or any(call.tensors[k].is_own for k, _ in own),
         is_cast=bool(case.of(Cast)),

@@ -94,6 +94,8 @@ def _others(p: Proposer, name: str, value: Any) -> list[Set]:
         near, far = lists[::5], [*lists, type(value)(v + 1 for v in value)]
     elif isinstance(value, np.dtype | type) and value in (np.float32, np.float64):
         near = [np.dtype(np.float32), np.dtype(np.float64)]
+    if not far:
+        return [Set(name, v, is_risky=True) for v in near]
     is_signed = p.trusts_reference and (p.survey.is_guarded or _is_signed(p, name, value))
     far = [v for v in far if p.trusts_reference and (is_signed or np.min(v) >= 0)]
     return [Set(name, v, is_risky=True) for v in near] + [

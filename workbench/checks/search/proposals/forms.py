@@ -37,7 +37,9 @@ def dtypes(p: Proposer) -> Steps:
         ):
             yield p.on_base(p.cast(dtype))
             if dtype == "float16" and (p.has_reference or p.survey.is_bare):
+                # Its range is narrow: squares overflow, and an epsilon becomes zero.
                 yield p.on_base(p.cast(dtype), Refill(tuple(floats[:1]), "larger"))
+                yield p.on_base(p.cast(dtype), Refill((), "zero"))
     for half in ("float16", "bfloat16") if floats and p.has_reference else ():
         if half not in p.runner.dtypes:
             yield p.on_base(Cast(tuple(floats), half, is_guess=True))
@@ -156,6 +158,12 @@ def broadcasts(p: Proposer) -> Steps:
             )
             if p.trusts_reference or is_elementwise or is_meant:
                 yield p.on_base(Resize(tie, 1, is_guess=not is_elementwise or p.has_reference))
+    for tie in p.ran if p.has_reference else ():
+        # A kernel on addresses is held to this only for the leading dimension, which is a batch.
+        axes = {axis for k, axis in tie.dims if k in p.inputs[:1] and not (axis and survey.is_bare)}
+        ones = [(k, axis) for k in p.inputs for axis in axes if sizes.get((k, axis)) == 1]
+        if ones := [dim for dim in ones if tensors[dim[0]].values.size > 1]:
+            yield p.on_base(Resize(Tie.of(ones), sizes[tie.dims[0]], is_guess=True))
     scalars = [k for k in p.inputs[1:] if tensors[k].values.size == 1 and k in p.example.arguments]
     for axis in range(survey.rank) if p.trusts_reference and scalars else ():
         per_channel = [Give(k, ((p.inputs[0], axis),), is_guess=True) for k in scalars]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from workbench.checks.findings import Outcome
 from workbench.checks.search.case import Case
-from workbench.checks.search.domains import Floats
+from workbench.checks.search.domains import Floats, Integers
 from workbench.checks.search.edits import (
     Cast,
     Edit,
@@ -50,9 +50,18 @@ class Proposer:
         """Return the case at the next size that the tie takes, unless that costs too much."""
         size = -(-size // tie.unit) * tie.unit if size > 1 else size
         case = case.plus(Resize(tie, size))
+        for other in self._holding(tie):  # That many segments, or distinct indices, need room.
+            if other.size_in(self.survey.sizes(case)) < size:
+                case = case.plus(Resize(other, 2 * size * other.unit))
         most = max(MOST_ELEMENTS, 2 * self.survey.elements(self.base))
         fits = tie.least <= size < self.costly[tie] and self.survey.elements(case) <= most
         return case if fits else None
+
+    def _holding(self, tie: Tie) -> list[Tie]:
+        """Return the other ties that integers along this one cut up, or index with no repeats."""
+        domains = (self.family.domains.get(label) for label, _ in tie.dims)
+        dims = {d[0] for e in domains if isinstance(e, Integers) and e.structure for d in e.bounds}
+        return [each for each in self.ran if each != tie and dims & {*each.dims}]
 
     def thin(self, tie: Tie) -> Case:
         """Return the base with its other sizes as small as they are known to work at."""

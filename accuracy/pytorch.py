@@ -3,6 +3,7 @@
 import random
 import sys
 import textwrap
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -42,7 +43,10 @@ def _module(info: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     usable = [each for each in inputs if each.forward_input]
     chosen = next((each for each in usable if _is_roomy(each.forward_input.args)), usable[0])
     made, call = chosen.constructor_input, chosen.forward_input
-    return info.module_cls(*made.args, **made.kwargs), tuple(call.args), call.kwargs
+    module = info.module_cls(*made.args, **made.kwargs)
+    if info.is_lazy:
+        module(*call.args, **call.kwargs)
+    return module, tuple(call.args), call.kwargs
 
 
 def entries() -> dict[str, Entry]:
@@ -53,7 +57,7 @@ def entries() -> dict[str, Entry]:
     ops = {
         each.full_name: lambda info=each: _op(info)
         for each in op_db
-        if each.supported_dtypes("cpu")
+        if each.supported_dtypes("cpu") and "jiterator" not in each.name  # That needs a GPU.
     }
     return ops | {each.name: lambda info=each: _module(info) for each in module_db}
 
@@ -71,6 +75,8 @@ def judge(name: str, entry: Entry) -> tuple[str, str]:
         report = wb.check(target, args, kwargs)
     except wb.CallError as error:  # Sparse tensors cannot be an example.
         return "refused", str(error)
+    except Exception:
+        return "crashed", traceback.format_exc()
     if report.failed and {*report.failed} <= {*REAL.get(name, [""])[0].split()}:
         return "real fault", ""
     return report.status, "\n".join([*(repr(report[k]) for k in report.failed), *report._doubts])

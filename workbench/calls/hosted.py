@@ -187,7 +187,9 @@ class HostedRunner(Runner):
         module = joiner.join(call.module) if module is None else module
         if kernel != REFERENCE:
             args, kwargs = self.spread(call, given)
-            return functools.partial(self._entry(kernel, module), *args, **kwargs), module
+            entry = self._entry(kernel, module)
+            entry = detection.interpreted(entry) if self.hides_launches else entry
+            return functools.partial(entry, *args, **kwargs), module
         function = self._tied_reference(call, arrays)
         if self._form:
             holding = [name for name in given if call.labels_in(name)]

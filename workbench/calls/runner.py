@@ -67,6 +67,9 @@ class Runner:
     #: Whether the op has a gradient, and whether its library can take the reference's.
     has_backward = differentiates = False
 
+    #: Whether it was seen to launch Triton kernels that its code does not show, as by a dispatcher.
+    hides_launches = False
+
     def __init__(self, op: Op, program: Program, reference: Any) -> None:
         self.op, self.program, self.reference = op, program, reference
         self.schema = program.definition.schema
@@ -98,13 +101,14 @@ class Runner:
                 detection.uses(package, each, snapshot) for each in (definition.code, *attached)
             ):
                 return True
-        return any(kernel.arrays == package for kernel in self.kernels)
+        is_seen = self.hides_launches and package == "triton"
+        return is_seen or any(kernel.arrays == package for kernel in self.kernels)
 
     def is_bare(self, kernel: str) -> bool:
         """True if that kernel works on addresses, and so neither broadcasts nor checks indices."""
         found, snapshot = self.program.definition.kernels[kernel], self.program.fingerprint.snapshot
         code = found.code or self.program.definition.code
-        return found.uses_addresses or detection.uses_triton(code, snapshot)
+        return found.uses_addresses or self.hides_launches or detection.uses_triton(code, snapshot)
 
     def carried(self) -> dict[str, Any]:
         """Return what a runner of a pickled copy of the op could not find out by itself."""
@@ -170,7 +174,8 @@ class Runner:
             try:
                 tensor, storage = self.describe(array) if arrays is None else (Tensor.of(0), None)
             except TypeError as error:
-                problem = f"argument {label!r} cannot be used: {error}. Convert it."
+                problem = f"argument {label!r} cannot be used: {error}."
+                problem += " Convert it." if role == "input" else ""
                 raise CallError(f"[{self.op.name}] {problem}") from None
             if arrays is not None:
                 arrays[label] = array

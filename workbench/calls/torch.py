@@ -12,6 +12,7 @@ from workbench.calls.call import Call, Tensor, dense, storage_of
 from workbench.calls.hosted import HostedRunner
 from workbench.calls.runner import REFERENCE, Arrays, Live, outputs_in, strides_of
 from workbench.code import wrappers
+from workbench.interpreter import devices
 from workbench.libraries.torch import from_host, near_offsets, numpy_dtype, to_host, torch_dtype
 from workbench.runtime import isolation, looking
 from workbench.schema.dtypes import Array
@@ -122,6 +123,7 @@ class TorchRunner(HostedRunner):
     def to_host(self, array: Any) -> Array:
         if not isinstance(array, torch.Tensor):
             return super().to_host(array)
+        array = array.cfloat() if array.dtype is torch.complex32 else array  # NumPy has none.
         return to_host(array.detach() if array.layout is torch.strided else array.to_dense())
 
     def device_of(self, array: Any) -> Any:
@@ -152,6 +154,7 @@ class TorchRunner(HostedRunner):
         self._modes.enter_context(torch.inference_mode(False))
         torch.set_autocast_enabled("cpu", False)
         if not torch.cuda.device_count():
+            devices.claims_a_gpu = True
             # The CPU's fused attention damages the heap when the keys and values differ in length.
             torch.backends.cuda.enable_flash_sdp(False)
         for name in ("empty", "empty_like", "empty_strided"):
@@ -199,12 +202,12 @@ class TorchRunner(HostedRunner):
     @contextlib.contextmanager
     def _on_devices(self, call: Call) -> Iterator[None]:
         """A device's errors belong to the code that caused them, and some end its context."""
-        devices = {t.device for t in call.tensors.values() if str(t.device).startswith("cuda")}
+        used = {t.device for t in call.tensors.values() if str(t.device).startswith("cuda")}
         try:
             yield
         finally:
             try:
-                for device in devices:
+                for device in used:
                     torch.cuda.synchronize(device)
             except RuntimeError as error:
                 isolation.give_up(str(error).partition("\n")[0])

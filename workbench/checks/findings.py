@@ -96,6 +96,8 @@ class Outcome:
     shapes: tuple[tuple[int, ...], ...] = ()
     scales: Scales = field(default_factory=Scales)
     hung: bool = False
+    #: Whether the op asked Triton for a GPU that there is not.
+    lacks_a_driver: bool = False
     #: Whether the op gave no result, for a reason that is not its own choice or a rule's.
     is_accident: bool = False
     #: The call: its tensors' shapes and dtypes, words for its constants, and the arguments that

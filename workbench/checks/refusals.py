@@ -65,6 +65,12 @@ class Raised(NamedTuple):
         return self.kind is Kind.DECLINED and not all(is_library(f.f_globals) for f, _ in frames)
 
     @property
+    def lacks_a_driver(self) -> bool:
+        """True if Triton raised it while it looked for a GPU."""
+        frames = traceback.walk_tb(self.error.__traceback__)
+        return any(f.f_globals.get("__name__") == "triton.runtime.driver" for f, _ in frames)
+
+    @property
     def headline(self) -> str:
         return str(self).partition("\n")[0]
 

@@ -95,6 +95,12 @@ class Subject:
             for package in filter(isolation.cannot_fork, ("torch", "jax"))
         )
 
+    def expect_launches(self) -> None:
+        """Interpret its Triton kernels from now on, although its code shows none."""
+        self.runner.hides_launches = True
+        for name in ("bare", "kernels", "domain_kernel", "interprets"):
+            vars(self).pop(name, None)
+
     def take_over(self) -> "Subject":
         """Make this process the worker, and return its state."""
         if self.surroundings:
@@ -117,10 +123,12 @@ class Subject:
         runner = self.runner
         code = runner.reference, self.make, runner.carried()
         surroundings = self.surroundings or (runner.settings(), capturing.in_force())
-        data = self.examples, self.rtol, self.atol, self.checks, surroundings
+        data = runner.hides_launches, self.examples, self.rtol, self.atol, self.checks, surroundings
         return _unpack, (copies.pack(runner.op, runner.program, code, data),)
 
 
 def _unpack(packed: tuple[Any, ...]) -> Subject:
-    op, ((reference, make, carried), (examples, *rest)) = copies.unpack(packed)
-    return Subject(runner_for(op, op._program(), reference, **carried), examples, make, *rest)
+    op, ((reference, make, carried), (hides, examples, *rest)) = copies.unpack(packed)
+    runner = runner_for(op, op._program(), reference, **carried)
+    runner.hides_launches = hides
+    return Subject(runner, examples, make, *rest)

@@ -20,6 +20,8 @@ from workbench.code.listing import is_cell
 from workbench.interpreter.observers import Observer
 from workbench.runtime import isolation
 
+#: The name of the worker's step while Triton compiles a kernel.
+COMPILING = "compiling"
 _PLAIN = (str, int, float)
 _TESTS = ("COMPARE_OP", "CONTAINS_OP", "IS_OP")
 #: After this many instructions, a run's lines are only counted.
@@ -145,6 +147,9 @@ class Tracer(Observer):
             reach.constexprs |= {v for _, v, _ in source.constants if type(v) is int}
             reach.features |= {specialisation, (launch.kernel, *(min(n, 3) for n in launch.grid))}
             reach.integers |= {*launch.grid, *(v for v in launch.named.values() if type(v) is int)}
+        if not self._is_dry:
+            with isolation.during(COMPILING):
+                _ = launch.code
 
     def begin_program(self, launch: Any) -> None:
         isolation.begin()  # The interpreter's own slowness is no hang.

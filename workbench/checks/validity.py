@@ -48,6 +48,7 @@ def decide(trial: Trial, departure: Departure, outcome: Outcome) -> list[str]:
         return []
     runs = {kernel: trial.plain(kernel) for kernel in subject.kernels}
     errors = {kernel: run.error for kernel, run in runs.items() if run.error}
+    outcome.lacks_a_driver = any(each.lacks_a_driver for each in errors.values())
     if any(each.kind is Kind.COSTLY for each in errors.values()) and not trial.is_example:
         _set(outcome, Validity.UNKNOWN, "", "it needs too much memory or work")
         return []

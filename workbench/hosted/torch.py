@@ -52,6 +52,8 @@ class _Torch(Host):
         return isinstance(value, torch.Tensor)
 
     def misfit(self, array: Any) -> str:
+        if torch.nn.parameter.is_lazy(array):
+            return "it has no values until its lazy module has been called"
         kinds = {"nested": array.is_nested, "quantized": array.is_quantized, "meta": array.is_meta}
         kinds["sparse"] = array.layout is not torch.strided
         kinds["fake"] = isinstance(array, torch._subclasses.FakeTensor)

@@ -18,9 +18,12 @@ _PROPERTIES = SimpleNamespace(
     shared_memory_per_multiprocessor=233_472,
     regs_per_multiprocessor=65536,
 )
+#: Set in a check's worker. Elsewhere a library could keep the answer, and go on believing it.
+claims_a_gpu = False
 #: For the functions of `torch.cuda`.
 STAND_INS: dict[str, Any] = {
     "device": lambda *_, **__: contextlib.nullcontext(),
+    "is_available": lambda: claims_a_gpu,
     "current_device": lambda: 0,
     "set_device": lambda *_: None,
     "synchronize": lambda *_, **__: None,

@@ -62,7 +62,7 @@ def _make_replacements() -> Iterator[tuple[Any, str, Any]]:
     tune = lambda tuner, args, kwargs, _: launching.tune(tuner, args, kwargs)  # noqa: E731
     yield *frontend.LAUNCH, _launcher(getattr(*frontend.LAUNCH), launching.launch)
     yield *frontend.TUNE, _launcher(getattr(*frontend.TUNE), tune)
-    if not torch.cuda.is_available():
+    if not torch.cuda.device_count():
         active = inspect.getattr_static(*frontend.ACTIVE_DRIVER).fget
         yield *frontend.ACTIVE_DRIVER, property(lambda d: frontend.DRIVER if _mode() else active(d))
         for name, stand_in in devices.STAND_INS.items():

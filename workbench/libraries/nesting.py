@@ -7,7 +7,6 @@ shares no state with the original. Code, and objects that it cannot open, are sh
 import dataclasses
 import enum
 import functools
-import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -80,7 +79,8 @@ class Splitter:
             names = getattr(value, "_fields", None)
             labels = [f".{n}" for n in names] if names else [f"[{i}]" for i in range(len(value))]
             parts = [self.split(v, label + end, role) for v, end in zip(value, labels, strict=True)]
-            is_constant = isinstance(value, tuple) and all(map(operator.is_, parts, value))
+            is_same = (type(a) in _PLAIN or a is b for a, b in zip(parts, value, strict=True))
+            is_constant = isinstance(value, tuple) and all(is_same)
             return value if is_constant else Node(type(value), dict(enumerate(parts)))
         if isinstance(value, set):
             return Node(type(value), dict(enumerate(value)))

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -77,6 +77,17 @@ def begin(step: str | None = None) -> None:
     if _board is not None:
         count, name = _STEP.unpack(_board)
         _STEP.pack_into(_board, 0, count + 1, name if step is None else step.encode())
+
+
+@contextlib.contextmanager
+def during(step: str) -> Iterator[None]:
+    """In a worker, make the block a step of its own, inside the current one."""
+    outer = _STEP.unpack(_board)[1].rstrip(b"\0").decode() if _board is not None else ""
+    begin(step)
+    try:
+        yield
+    finally:
+        begin(outer)
 
 
 def give_up(words: str) -> None:

@@ -203,9 +203,16 @@ def _drift(trial: Trial, kernel: str, wide: Call, actual: Results) -> Iterator[F
     for each in allowing_tf32(
         Comparison(trial, "precision", expect, sides, wide, 16), kernel, actual
     ):
-        yield (
-            each._replace(message=f"{each.message}. {_ADVICE}") if each.status == "failed" else each
-        )
+        if each.status != "failed":
+            yield each
+        elif not _is_reordered(each.arrays["got"], each.arrays["expected"], trial.epsilon):
+            yield each._replace(message=f"{each.message}. {_ADVICE}")
+
+
+def _is_reordered(got: Array, want: Array, epsilon: float) -> bool:
+    """True if only the order and the signs differ, which rounding may choose, as of eigenvalues."""
+    a, b = (np.sort(np.abs(widen(each)), axis=None) for each in (got, want))
+    return bool(np.allclose(a, b, 0, 64 * epsilon * numbers.magnitude([want]))) and epsilon < HALF
 
 
 def _is_strained(trial: Trial, kernel: str) -> bool:

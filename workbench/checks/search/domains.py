@@ -200,6 +200,8 @@ class Integers:
     #: "permutation", "distinct", "offsets" (from 0 to a bound) or "parts" (of a bound).
     structure: str = ""
     is_sorted: bool = False
+    #: If they are distinct, how many of the leading dimensions they may repeat along.
+    outer: int = 0
 
     def room(self, sizes: Sizes) -> int | None:
         limits = (math.prod(sizes[dim] for dim in dims) - gap for dims, gap in self.bounds.items())
@@ -233,8 +235,10 @@ class Integers:
                 raise ValueError("It would index past the end.")
             return rng.permuted(np.broadcast_to(np.arange(shape[-1]), shape), axis=-1)
         if self.structure == "distinct":
-            span = min(count, most - least + 1) if style == "zero" else most - least + 1
-            values = least + rng.choice(span, count, replace=False).reshape(shape)
+            each = math.prod(shape[self.outer :])
+            span = min(each, most - least + 1) if style == "zero" else most - least + 1
+            rows = [rng.choice(span, each, replace=False) for _ in range(count // each)]
+            values = least + np.reshape(rows, shape)
         else:
             values = np.asarray(
                 rng.integers(least, most, shape, np.int64 if least < 0 else np.uint64, True)
@@ -329,6 +333,13 @@ def bounds_for(reach: int, sizes: Sizes, tensors: Mapping[str, Any]) -> dict[tup
     return {each: int(math.prod(sizes[dim] for dim in each) > reach) for each in candidates}
 
 
+def _is_distinct(array: Array, outer: int, least: int) -> bool:
+    """True if no value from `least` up is twice in one slice of that many leading dimensions."""
+    rows = np.sort(array.reshape(math.prod(array.shape[:outer]), -1 if array.size else 0))
+    has_repeats = np.any((rows[:, 1:] == rows[:, :-1]) & (rows[:, 1:] >= least))
+    return not has_repeats and (not outer or rows.shape[1] > 1)
+
+
 def _integers(call: Call, label: str, is_sorted: bool) -> Integers:
     array, sizes = call.tensors[label].values, sizes_of(call)
     values = np.unique(array.astype(np.int64) if array.dtype.kind == "V" else array).tolist() or [0]
@@ -353,8 +364,8 @@ def _integers(call: Call, label: str, is_sorted: bool) -> Integers:
             )
     if not bounds:
         return Integers(values[0], most, {}, has_zero=0 in values)
-    is_distinct = len(values) - has_marker == np.count_nonzero(array >= least)
-    structure, is_sorted = "distinct" if is_distinct else "", is_sorted and array.size > 2
+    outer = next((n for n in range(max(1, array.ndim)) if _is_distinct(array, n, least)), None)
+    structure, is_sorted = "" if outer is None else "distinct", is_sorted and array.size > 2
     if array.ndim and array.shape[-1] > 2 and np.all(np.sort(array) == np.arange(array.shape[-1])):
         structure = "permutation" if not is_sorted else structure
     return Integers(
@@ -366,4 +377,5 @@ def _integers(call: Call, label: str, is_sorted: bool) -> Integers:
         0 in values,
         structure,
         is_sorted,
+        outer or 0,
     )

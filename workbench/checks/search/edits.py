@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from workbench.calls.call import Shape, Tensor
-from workbench.checks.search.domains import Choices, Dim, Floats
+from workbench.checks.search.domains import EXTREME, Choices, Dim, Floats
 from workbench.checks.search.draft import Draft
 from workbench.code.listing import spell_value
 from workbench.libraries.nesting import Node, Slot
@@ -272,8 +272,11 @@ class Refill(Edit):
 
     def apply(self, draft: Draft) -> None:
         for label in self.labels or list(draft.call.tensors):
-            if label in draft.call.tensors:
-                draft.draw(label, style=self.style)
+            if tensor := draft.call.tensors.get(label):
+                # Layers of huge weights would only multiply each other's rounding.
+                draft.draw(
+                    label, style="" if tensor.is_own and self.style in EXTREME else self.style
+                )
         tensors = draft.call.tensors
         for label, domain in draft.domains.items() if self.style == "confident" else ():
             # Labels agree with the scores that they index, as those of a trained model do.

@@ -18,6 +18,7 @@ from workbench.checks.search.case import Case
 from workbench.checks.search.edits import Edit
 from workbench.checks.search.family import Family, try_case
 from workbench.checks.subject import Subject
+from workbench.checks.tracing import COMPILING
 from workbench.errors import CallError, UnsupportedError
 from workbench.runtime.isolation import Lost, Worker
 
@@ -25,7 +26,7 @@ T = TypeVar("T")
 #: The CPU time that one call may take: of an example, and at least of any other case.
 EXAMPLE_SECONDS, CASE_SECONDS = 120.0, 10.0
 #: The work of a compilation, and of starting a worker again.
-_COMPILING, _RESTARTING = 80_000, 250_000
+_COMPILATION, _RESTARTING = 80_000, 250_000
 
 
 class Stop(Exception):
@@ -93,7 +94,9 @@ class Explorer:
         if any(each.slot in self.retired for each in case.edits[-1:]):
             return Outcome(Validity.UNKNOWN)
         outcome = self._survive(family, case, request)
-        self.spent += outcome.reach.work + _COMPILING * len(outcome.reach.compiled - self._compiled)
+        self.spent += outcome.reach.work + _COMPILATION * len(
+            outcome.reach.compiled - self._compiled
+        )
         self._compiled |= outcome.reach.compiled
         self.retired |= {each.slot for each in case.edits[-1:] if outcome.hung}
         return outcome
@@ -114,6 +117,10 @@ class Explorer:
             if not case.edits and not (lost.spun or self.worker.spawn) and self._can_spawn(lost):
                 return self._survive(family, case, request)
             return self._after(lost, family, case, request)
+        if outcome.lacks_a_driver and not (case.edits or self.subject.interprets):
+            self.subject.expect_launches()
+            self.worker.close()
+            return self._survive(family, case, request) if self.subject.interprets else outcome
         if not case.edits:
             self._patience = max(self._patience, 10 * self.worker.cpu_seconds())
         return outcome
@@ -138,6 +145,10 @@ class Explorer:
                 Finding("reference", f"the reference {lost}. It has to take the op's examples")
             )
             return outcome
+        if who == COMPILING and lost.hung and case.edits:  # As when a long loop is unrolled.
+            return Outcome(
+                Validity.UNKNOWN, reason="Triton takes too long to compile it", hung=True
+            )
         if who in (REFERENCE, trial.STRAY):
             words = (
                 f"the reference {lost}"

@@ -96,9 +96,8 @@ class Shrinker:
             return False
         with contextlib.suppress(Stop):
             cases = failure.case, failure.case.minus(*flags)
-            a, b = (
-                self._explorer.ask(self._family, each, Request((), is_probe=True)) for each in cases
-            )
+            alone = replace(self._family, has_reference=False)
+            a, b = (self._explorer.ask(alone, each, Request((), is_probe=True)) for each in cases)
             if a.digest == b.digest:
                 words = f"with {flags[0]}, {failure.finding.message.partition('. ')[0]}"
                 self._explorer.found.note(Finding("mutation", words, flags[0].name, "remark"))

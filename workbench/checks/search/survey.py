@@ -234,10 +234,10 @@ class Survey:
         self._set_domain(label, domain)
         if domain.structure == "distinct":
             self._set_domain(label, replace(domain, structure=""))
-            if not self._may_repeat(label):
+            if not self._may_repeat(label, domain.outer):
                 self._set_domain(label, domain)
 
-    def _may_repeat(self, label: str) -> bool:
+    def _may_repeat(self, label: str, outer: int) -> bool:
         """Equal indices are outside a scatter's domain, since all but one write would be lost."""
         equal = Refill((label,), "equal")
         outcome = self.probe(self.base.plus(equal))
@@ -247,7 +247,7 @@ class Survey:
             return self.explorer.ask(
                 self.family, self.base.plus(equal), Request(("races",))
             ).is_clean
-        beside = [d for tie in self.ties if (label, 0) in tie.dims for d in tie.dims]
+        beside = [d for tie in self.ties if (label, outer) in tie.dims for d in tie.dims]
         floats = [
             (k, axis)
             for k, axis in beside

@@ -166,11 +166,13 @@ class Ties:
         if not (self._is_sound(outcome) or self._is_vouched_for(outcome)):
             return False
         if self._is_bare and not (self._judge and self._is_sound(outcome)):
-            is_told = (
-                other in outcome.reach.integers or outcome.shapes != self._probe(self.base).shapes
-            )
+            base, integers = self._probe(self.base), outcome.reach.integers
+            is_felt = self._is_sound(outcome) or not integers or integers != base.reach.integers
+            is_told = other in integers or (is_felt and outcome.shapes != base.shapes)
             return is_told and self._is_read(part, other, outcome)
-        return self._is_sound(outcome) or self._is_read(part, other, outcome)
+        # A library's compiled function may not check its sizes, and read only as much as it needs.
+        is_checked = self._first.reach.has_own_code or self._judge == REFERENCE
+        return (is_checked and self._is_sound(outcome)) or self._is_read(part, other, outcome)
 
     def _is_read(self, part: Sequence[Dim], other: int, outcome: Outcome) -> bool:
         """True if the last slice along it matters to the result."""

@@ -1,8 +1,10 @@
 """Liger's Triton ops against plain PyTorch. Name some modules, or none for all."""
 
 import importlib
+import inspect
 import math
 import sys
+import textwrap
 from collections import Counter
 from typing import Any
 
@@ -10,6 +12,8 @@ import torch
 import torch.nn.functional as F
 
 import workbench as wb
+from accuracy import confirming
+from accuracy.real_faults import LIGER
 
 torch.manual_seed(0)
 X, Y, W, B = torch.randn(6, 40), torch.randn(6, 40), torch.randn(40), torch.randn(40)
@@ -253,20 +257,30 @@ def find(words: list[str]) -> list[str]:
     return [name for name in OPS if not words or name.partition(".")[0] in words]
 
 
-def check(name: str, **options: Any) -> wb.Report:
+def judge(name: str) -> tuple[str, str]:
+    """Return how the op's check came out, and what it said."""
     args, reference = OPS[name]
-    return wb.check(target(name), args, reference=reference, **options)
+    report = wb.check(target(name), args, reference=reference)
+    named = inspect.signature(reference).parameters
+
+    def plain(*given: Any) -> Any:
+        bound = inspect.signature(target(name).forward).bind(None, *given)
+        bound.apply_defaults()
+        rest = {k: v for k, v in [*bound.arguments.items()][len(given) + 1 :] if k in named}
+        return reference(*given[: len(named)], **rest)
+
+    with wb.Workbench():
+        return confirming.judge(report, LIGER.get(name, ""), wb.from_torch(target(name)), plain)
+
+
+def main(modules: list[str]) -> None:
+    tally = Counter[str]()
+    for name in find(modules):
+        status, details = judge(name)
+        tally[status] += 1
+        print(f"{name}: {status}\n{textwrap.indent(details, '    ')}".strip(), flush=True)
+    print(dict(tally))
 
 
 if __name__ == "__main__":
-    statuses: Counter[str] = Counter()
-    for each in find(sys.argv[1:]):
-        statuses[(report := check(each)).status] += 1
-        details = "\n".join([*(repr(report[k]) for k in report.failed), *report._doubts])
-        print(
-            f"{each}: {report.status}",
-            *(f"    {line}" for line in details.splitlines()),
-            sep="\n",
-            flush=True,
-        )
-    print(dict(statuses))
+    main(sys.argv[1:])

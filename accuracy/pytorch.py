@@ -12,14 +12,15 @@ from typing import Any
 import torch
 
 import workbench as wb
-from accuracy.real_faults import REAL
+from accuracy import confirming
+from accuracy.real_faults import PYTORCH
 
 Entry = Callable[[], tuple[Any, tuple[Any, ...], dict[str, Any]]]
 
 
 def _dtype(supported: Any) -> Any:
     usual = (torch.float32, torch.float64, torch.int64, torch.complex64, torch.bool, torch.uint8)
-    return next(each for each in usual if each in supported)
+    return next((each for each in usual if each in supported), min(supported, key=str))
 
 
 def _is_roomy(args: Any) -> bool:
@@ -44,6 +45,7 @@ def _module(info: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     chosen = next((each for each in usable if _is_roomy(each.forward_input.args)), usable[0])
     made, call = chosen.constructor_input, chosen.forward_input
     module = info.module_cls(*made.args, **made.kwargs)
+    module.float()  # Some samples make their buffers in float64.
     if info.is_lazy:
         module(*call.args, **call.kwargs)
     return module, tuple(call.args), call.kwargs
@@ -77,9 +79,7 @@ def judge(name: str, entry: Entry) -> tuple[str, str]:
         return "refused", str(error)
     except Exception:
         return "crashed", traceback.format_exc()
-    if report.failed and {*report.failed} <= {*REAL.get(name, [""])[0].split()}:
-        return "real fault", ""
-    return report.status, "\n".join([*(repr(report[k]) for k in report.failed), *report._doubts])
+    return confirming.judge(report, PYTORCH.get(name, ""), target)
 
 
 def main(words: list[str]) -> None:

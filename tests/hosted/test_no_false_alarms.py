@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import workbench as wb
-from accuracy import pytorch
+from accuracy import confirming, pytorch
 
 torch.manual_seed(0)
 X, Y, W = torch.randn(4, 6), torch.randn(4, 6), torch.randn(5, 6)
@@ -61,9 +61,9 @@ def test_a_seeded_slice_of_op_db_and_module_db(described, index):
     assert pytorch.judge(name, described[name])[0] in ("passed", "real fault", "refused"), name
 
 
-@pytest.mark.parametrize("name", pytorch.REAL)
-def test_a_plain_call_shows_each_fault_that_is_held_to_be_real(name):
-    assert pytorch.REAL[name][1]()
+@pytest.mark.parametrize("check", ["mutation", "precision", "layout", "gradient", "determinism"])
+def test_plain_calls_confirm_no_alarm_on_a_sound_op(check):
+    assert not confirming.is_confirmed(check, torch.tanh, ((X.T,), {}))
 
 
 @pytest.mark.parametrize("name", chosen(JAX, "softplus"))

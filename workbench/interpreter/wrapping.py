@@ -58,6 +58,8 @@ def wrapped_line(launch: Launch) -> str:
     def note(operation: Operation, result: Any) -> None:
         if operation in was_narrow and np.abs(result).max() >= 2**31:
             overflows.append(operation)
+        elif operation.name == "arith.shrui" and not overflows and np.max(result) >= 2**32:
+            raise UnsupportedError("It packs bits into 32, which means something else in 64.")
 
     narrow, wide = _Hollow(launch), _Hollow(launch)
     widened = [np.int64(each) if type(each) is np.int32 else each for each in launch.arguments]

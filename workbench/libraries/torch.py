@@ -113,7 +113,7 @@ def to_host(tensor: Any) -> Array:
     dtype, plain = numpy_dtype(tensor.dtype), tensor.detach().cpu().resolve_conj().resolve_neg()
     if dtype.type.__module__ == "ml_dtypes" and dtype.itemsize in _CARRIERS:
         plain = plain.view(_CARRIERS[dtype.itemsize][0])
-    viewed: Array = plain.numpy().view(dtype)
+    viewed: Array = plain.numpy(force=True).view(dtype)
     return viewed
 
 

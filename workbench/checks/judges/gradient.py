@@ -60,9 +60,7 @@ def _of_error(trial: Trial, kernel: str, raised: Raised, *, in_forward: bool) ->
         yield Finding(
             "gradient", f"the op declines gradients ({raised.headline})", "declines", "gap"
         )
-    elif trial.is_given or not (
-        raised.declines or (raised.kind is Kind.LIBRARY and not trial.has_reference)
-    ):
+    elif trial.is_given or not _backward_declines(trial, kernel, raised):
         if (
             trial.call.autocast
             and not trial.trained(kernel, replace(trial.call, autocast="")).backward_error
@@ -72,6 +70,14 @@ def _of_error(trial: Trial, kernel: str, raised: Raised, *, in_forward: bool) ->
     else:
         words = f"on some cases that the kernel takes, backward raised {raised.headline}"
         yield Finding("gradient", words, "backward declines", "remark")
+
+
+def _backward_declines(trial: Trial, kernel: str, raised: Raised) -> bool:
+    """Autograd's own complaint about what a backward returned comes from no line of the op's."""
+    is_custom = trial.subject.runner.differentiates and trial.trained(kernel).has_custom_backward
+    if raised.kind is Kind.DECLINED and is_custom and isinstance(raised.error, RuntimeError):
+        return raised.is_guard or trial.is_empty
+    return raised.declines or (raised.kind is Kind.LIBRARY and not trial.has_reference)
 
 
 def _no_backward(trial: Trial, kernel: str) -> Findings:
@@ -178,7 +184,7 @@ def _against_differences(trial: Trial, kernel: str, labels: list[str]) -> Findin
         is_right, failure = slopes.compare(probe)
         if is_right:
             yield None
-        elif failure:
+        elif failure and not _is_right_nearby(probe):
             yield _explained(trial, kernel, probe.label, failure)
         else:
             yield Finding(
@@ -187,6 +193,19 @@ def _against_differences(trial: Trial, kernel: str, labels: list[str]) -> Findin
                 KINK,
                 "remark",
             )
+
+
+def _is_right_nearby(probe: InputProbe) -> bool:
+    """True if the library's own gradient is off only where inputs are exactly equal, or zero."""
+    if probe.run.has_custom_backward or not numbers.is_finite([probe.gradient]):
+        return False
+    rng = np.random.default_rng(0)
+    moved = probe.call.each(
+        lambda t: t.filled(t.values + rng.uniform(0, 0.02, t.shape)) if t.is_real else t
+    )
+    return any(
+        slopes.compare(e)[0] for e in _probes(probe.trial.of(moved), probe.kernel, [probe.label])
+    )
 
 
 def _explained(trial: Trial, kernel: str, label: str, failure: Finding) -> Finding:

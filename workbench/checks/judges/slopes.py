@@ -70,7 +70,9 @@ class InputProbe:
 
     @property
     def steps(self) -> tuple[float, ...]:
-        return _STEPS[self.spacing < DOUBLE]
+        # The library's zero may be that of a fine staircase, as of rounding to six decimals.
+        is_flat = not (self.run.has_custom_backward or self.gradient.any())
+        return _STEPS[self.spacing < DOUBLE] + (1e-10,) * (is_flat and self.spacing < DOUBLE)
 
     @cached_property
     def _reach(self) -> Array:
@@ -166,6 +168,8 @@ def compare(probe: InputProbe) -> tuple[bool, Finding | None]:
     trial, gradient = probe.trial, probe.gradient
     rng = np.random.default_rng([trial.seed, list(probe.call.tensors).index(probe.label)])
     direction = probe.direction(rng)
+    if any(np.isnan(widen(each)).all() for each in probe.outputs if each.size):
+        return False, None
     if not is_finite([gradient]) and not is_finite([probe.point, *probe.outputs]):
         return False, None
     # It may compute in float32 inside, which shows on inputs far larger than the example's.
@@ -195,7 +199,7 @@ def compare(probe: InputProbe) -> tuple[bool, Finding | None]:
     if not pairs:
         return False, None
     doubt, step, best = min(pairs, key=lambda pair: pair[:2])
-    if not best.value and probe.spacing * numbers.magnitude(probe.outputs) > gap(best) * step:
+    if 2 * probe.spacing * numbers.magnitude(probe.outputs) > gap(best) * step:
         return False, None  # The outputs are so large that such a step is lost in their rounding.
     # A huge gradient, as at a jump, must not make rough slopes look settled.
     size = max(min(scale, float(np.linalg.norm(direction))), abs(best.value))

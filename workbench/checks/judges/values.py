@@ -63,15 +63,15 @@ def allowing_tf32(compared: Comparison, kernel: str, actual: Results) -> Iterato
             if trial.subject.runner.device_uses_tf32(trial.call, kernel):
                 words = "float32 results are only as exact as TF32, which the device uses here"
                 found = Finding("precision", words, "TF32", "remark")
-        if found.status == "failed":
+        if found.status == "failed" and _is_slight(found, 256):
             words = "That is the size of rounding to TF32, as a GPU does in float32 matrix products"
             found = found._replace(message=f"{found.message}. {words}")
         yield found
 
 
-def _is_slight(found: Finding) -> bool:
+def _is_slight(found: Finding, times: int = 16) -> bool:
     got, want = found.arrays["got"], found.arrays["expected"]
-    most = numbers.magnitude([want]) / 16
+    most = numbers.magnitude([want]) / times
     return bool(got.shape == want.shape and differences(got, want).max() < most)
 
 
@@ -200,19 +200,21 @@ def _drift(trial: Trial, kernel: str, wide: Call, actual: Results) -> Iterator[F
         return trial.expected(kernel, run, call, bool(run.gradients))
 
     # Only gross drift is a fault: there are many reasonable ways to round.
-    for each in allowing_tf32(
-        Comparison(trial, "precision", expect, sides, wide, 16), kernel, actual
-    ):
+    compared = Comparison(trial, "precision", expect, sides, wide, 16)
+    for each in allowing_tf32(compared, kernel, actual):
         if each.status != "failed":
             yield each
-        elif not _is_reordered(each.arrays["got"], each.arrays["expected"], trial.epsilon):
+        elif not any(_is_reordered(y, compared.truth.get(k, y)) for k, y in run.values.items()):
             yield each._replace(message=f"{each.message}. {_ADVICE}")
 
 
-def _is_reordered(got: Array, want: Array, epsilon: float) -> bool:
-    """True if only the order and the signs differ, which rounding may choose, as of eigenvalues."""
+def _is_reordered(got: Array, want: Array) -> bool:
+    """True if rounding has chosen another order or other signs, as it may for eigenvectors."""
+    if got.shape != want.shape or not (got.size and is_inexact(got.dtype)):
+        return False
     a, b = (np.sort(np.abs(widen(each)), axis=None) for each in (got, want))
-    return bool(np.allclose(a, b, 0, 64 * epsilon * numbers.magnitude([want]))) and epsilon < HALF
+    error = differences(got, want).max()
+    return bool(error > numbers.magnitude([want]) / 100 and differences(a, b).max() < error / 100)
 
 
 def _is_strained(trial: Trial, kernel: str) -> bool:

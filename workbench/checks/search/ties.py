@@ -145,9 +145,12 @@ class Ties:
         """Keep the parts of a group that can change alone. Return any rest that cannot change."""
         tensors, parts = self._example.tensors, list[list[Dim]]()
         own = {dim for dim in group if dim[0] in tensors and tensors[dim[0]].is_own}
-        for part in itertools.islice(self._parts(group), _MOST_TRIALS):
+        # First the parts that the op gets right, so that no other leans on one of them.
+        for is_strict, part in itertools.product((True, False), self._parts(group)[:_MOST_TRIALS]):
             rest = [dim for dim in group if dim not in part]
             if not (rest and {*part} <= {*group}) or (own & {*part} and own & {*rest}):
+                continue
+            if is_strict and not self._is_sound(self._at(part, other)):
                 continue
             # Code that reads only as much as one side has would take just one of these.
             if self._parts_alone(part, other) and (
@@ -165,11 +168,12 @@ class Ties:
             return or_refuses and outcome.is_guarded
         if not (self._is_sound(outcome) or self._is_vouched_for(outcome)):
             return False
-        if self._is_bare and not (self._judge and self._is_sound(outcome)):
-            base, integers = self._probe(self.base), outcome.reach.integers
-            is_felt = self._is_sound(outcome) or not integers or integers != base.reach.integers
-            is_told = other in integers or (is_felt and outcome.shapes != base.shapes)
-            return is_told and self._is_read(part, other, outcome)
+        if self._is_bare:  # It may assume that they are equal, unless its launch is told of both.
+            is_sound, integers = self._is_sound(outcome), outcome.reach.integers
+            is_felt = (is_sound or not integers) and outcome.shapes != self._probe(self.base).shapes
+            is_agreed = is_sound and bool(self._judge)
+            is_told = other in integers or is_felt or (is_agreed and not integers)
+            return is_told and (is_agreed or self._is_read(part, other, outcome))
         # A library's compiled function may not check its sizes, and read only as much as it needs.
         is_checked = self._first.reach.has_own_code or self._judge == REFERENCE
         return (is_checked and self._is_sound(outcome)) or self._is_read(part, other, outcome)

@@ -41,9 +41,14 @@ def _run(function: Function, case: Any, trained: slice = slice(None)) -> tuple[l
     case = _each(lambda x: x if id(x) in kept else x.detach(), case)
     before = [x.detach().clone() for x in _tensors(case)]
     torch.manual_seed(0)
-    results = _tensors(function(*case[0], **case[1]))
+    try:
+        results = _tensors(function(*case[0], **case[1]))
+    except RuntimeError:  # Some functions refuse inputs that need a gradient.
+        if not floats:
+            raise
+        return _run(function, case, slice(0))
     outputs = [y.detach().clone() for y in results]
-    ends = [y for y in results if y.requires_grad]
+    ends = [y for y in results if y.requires_grad and floats]
     upstream = [(torch.rand(y.shape) + 1).to(y.dtype) for y in ends]
     before += [each.clone() for each in upstream]
     gradients = torch.autograd.grad(ends, floats, upstream, materialize_grads=True) if ends else []
@@ -51,8 +56,11 @@ def _run(function: Function, case: Any, trained: slice = slice(None)) -> tuple[l
 
 
 def _differ(ours: list[Any], theirs: list[Any]) -> bool:
-    pairs = ((_wide(a), _wide(b)) for a, b in zip(ours, theirs, strict=False) if b.numel())
-    return any(not (a - b).abs().max() <= 0.01 * b.abs().max() for a, b in pairs)
+    def is_near(a: Any, b: Any) -> bool:
+        share = 0.05 if a.element_size() < 4 else 1e-4
+        return bool((_wide(a) - _wide(b)).abs().max() <= share * _wide(b).abs().max())
+
+    return not all(is_near(a, b) for a, b in zip(ours, theirs, strict=False) if b.numel())
 
 
 def _writes(function: Function, case: Any, reference: Any) -> bool:
@@ -87,7 +95,8 @@ def _has_a_wrong_gradient(function: Function, case: Any, reference: Any) -> bool
 
 def _is_uninitialised(function: Function, case: Any, reference: Any) -> bool:
     torch.use_deterministic_algorithms(True)  # New memory then holds NaN.
-    return any(y.isnan().any() for y in _run(function, case, slice(0))[0])
+    has_nan = any(y.isnan().any() for y in _run(function, case, slice(0))[0])
+    return has_nan or _heeds_strides(function, case, None)
 
 
 def _overflows_a_grid(function: Function, case: Any, reference: Any) -> bool:

@@ -15,7 +15,7 @@ PYTORCH = _by_name(
         "new_empty new_empty_strided",
         "it reads the storage, so strides matter": "as_strided as_strided.partial_views "
         "as_strided_copy as_strided_scatter resize_ resize_as_",
-        "it takes its weight and bias to be contiguous": "native_group_norm",
+        "it takes an input to be contiguous": "native_group_norm masked.median",
         "the sample's wrapper fills its input in place": "cauchy exponential geometric log_normal "
         "normal.in_place uniform",
         "it writes to running statistics that have no name": "native_batch_norm "
@@ -28,7 +28,7 @@ PYTORCH = _by_name(
         "svd_lowrank pca_lowrank",
         "its gradient leaves out the extra singular vectors": "svd linalg.svd",
         "its gradient is that of the scores behind the log probabilities": "F.ctc_loss nn.CTCLoss",
-        "the sample moves with its mean, which gets a gradient of zero": "normal normal.number_mean",
+        "it moves with its mean, which gets a gradient of zero": "normal normal.number_mean",
         "with no unknowns, its residuals are zero and have a gradient": "linalg.lstsq "
         "linalg.lstsq.grad_oriented",
         "a branch that is not taken puts NaN in its gradient": "F.poisson_nll_loss",

@@ -115,3 +115,11 @@ def test_the_checker_has_no_circle_of_imports():
             name for n in nodes for name in (n.module, *(f"{n.module}.{a.name}" for a in n.names))
         }
     assert "workbench.checks.running" in graphlib.TopologicalSorter(graph).static_order()
+
+
+def test_an_integer_that_the_reference_does_not_need_excuses_no_fault():
+    def last(x, *, block=64):
+        return x[:, 3] if x.shape[1] < 5 else x[:, -1]
+
+    x = np.ones((3, 9), np.float32)
+    assert "shape" in wb.check(last, x, reference=lambda x, block: x[:, -1]).failed

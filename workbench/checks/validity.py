@@ -161,8 +161,10 @@ def doubt(trial: Trial, departure: Departure, kernel: str, failures: list[Findin
     if not standard or (expected := trial.plain(standard)).error:
         return ""
 
-    def overlooks(call: Call) -> bool:
-        return _digest(trial.run(standard, call)) == _digest(expected)
+    def saturates(lower: Call, least: Call) -> bool:
+        """True if a count matters to the standard, but one less of it makes no difference."""
+        a, b = (_digest(trial.run(standard, each)) for each in (lower, least))
+        return a == _digest(expected) != b
 
     call = trial.call
     has_results = any(each.size for each in expected.values.values())
@@ -171,13 +173,14 @@ def doubt(trial: Trial, departure: Departure, kernel: str, failures: list[Findin
         tensor = call.tensors.get(label)
         if tensor and tensor.values.size and (most := tensor.values.max()) > 0:
             lower = tensor.filled(np.where(tensor.values == most, most - 1, tensor.values))
-            if overlooks(call.with_tensors({label: lower})) and _responds(
-                trial, standard, expected
-            ):
+            least = tensor.filled(np.minimum(tensor.values, 0))
+            is_past = saturates(*(call.with_tensors({label: each}) for each in (lower, least)))
+            if is_past and _responds(trial, standard, expected):
                 return f"the largest value of {label} is past what the reference reads"
     for name in departure.fitting if is_trouble else ():
         value = call.constants[name]
-        if type(value) is int and value > 0 and overlooks(call.with_argument(name, value - 1)):
+        is_count = type(value) is int and value > 1
+        if is_count and saturates(*(call.with_argument(name, n) for n in (value - 1, 0))):
             return f"{name} is past what the reference reads"
     is_zero = any(not np.any(call.constants[name]) for name in departure.changed)
     if (

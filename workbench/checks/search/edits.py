@@ -112,7 +112,7 @@ class Resize(Edit):
     stage = 2
 
     @property
-    def slot(self) -> object:
+    def topic(self) -> object:
         return Resize, self.tie.members
 
     def apply(self, draft: Draft) -> None:

@@ -251,7 +251,7 @@ class _Search:
 
     def _combine(self, survey: Survey, proposer: Proposer) -> None:
         """Two or three edits at once, often on a case that reached something new."""
-        topics = [each for each in self._pool if each is not Resize]
+        topics = [topic for topic, edits in self._pool.items() if type(edits[0]) is not Resize]
         options = sum(len(self._pool[each]) for each in topics if isinstance(each, str | tuple))
         count = min(300, 25 + 6 * options + 60 * self.family.has_reference) * self._effort
         for _ in range(int(count) if topics else 0):

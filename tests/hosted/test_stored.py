@@ -11,22 +11,24 @@ import workbench as wb
 
 STORED = Path(__file__).parent / "stored"
 X = torch.linspace(-2, 3, 12).reshape(3, 4)
-#: By reproducer, the check that it fails, and an edit that mends its op.
+#: By reproducer, whose name starts with its format, the check that it fails, and an edit that mends its op.
 REPRODUCERS = {
-    "numpy_layout": ("layout", 'ravel("K")', "ravel()"),
-    "numpy_attribute": ("reference", "x.mean(-1,", "x.mean(axis,"),
-    "numpy_integers": ("reference", "a % b", "np.fmod(a, b)"),
-    "numpy_long_half": ("mutation", "x.size > 256", "False"),
-    "torch_module": ("gradient", "3 * grad", "2 * grad"),
-    "jax": ("reference", " * 1.5", ""),
-    "triton": ("reference", "else 3", "else 2"),
+    "1_numpy_layout": ("layout", 'ravel("K")', "ravel()"),
+    "1_numpy_attribute": ("reference", "x.mean(-1,", "x.mean(axis,"),
+    "1_numpy_integers": ("reference", "a % b", "np.fmod(a, b)"),
+    "1_numpy_long_half": ("mutation", "x.size > 256", "False"),
+    "1_torch_module": ("gradient", "3 * grad", "2 * grad"),
+    "1_jax": ("reference", " * 1.5", ""),
+    "1_triton": ("reference", "else 3", "else 2"),
+    "2_numpy": ("layout", 'ravel("K")', "ravel()"),
+    "2_torch_module": ("gradient", "3 * grad", "2 * grad"),
 }
 
 
 @pytest.mark.parametrize("name", REPRODUCERS)
-def test_a_reproducer_of_format_1_fails_until_its_op_is_mended(tmp_path, name):
+def test_a_reproducer_fails_until_its_op_is_mended(tmp_path, name):
     check, wrong, right = REPRODUCERS[name]
-    text = (STORED.parents[1] / f"checks/stored/reproducer_1_{name}.txt").read_text()
+    text = (STORED.parents[1] / f"checks/stored/reproducer_{name}.txt").read_text()
     (tmp_path / "wrong.py").write_text(text)
     (tmp_path / "mended.py").write_text(text.replace(wrong, right))
     with wb.Workbench(), pytest.raises(AssertionError, match=f"{check} failed"):

@@ -8,7 +8,7 @@ from workbench.calls.call import Call
 from workbench.checks.findings import Finding, Outcome
 from workbench.checks.judging import Request
 from workbench.checks.search.case import Case
-from workbench.checks.search.edits import Edit, Make, Resize, Set, Tie
+from workbench.checks.search.edits import Edit, Make, Refill, Resize, Set, Tie
 from workbench.checks.search.explorer import Explorer, Failure, Stop
 from workbench.checks.search.family import (
     Family,
@@ -130,6 +130,12 @@ class Shrinker:
                     e for e in case.of(Resize) if not self._again(case.minus(e), finding)
                 )
                 needed = needed or case.edits[:1]
+            # Another size brings new values too, and those may be all that it needs.
+            is_sized = {type(each) for each in needed} == {
+                Resize
+            } and self._example.elements < _SMALL
+            if is_sized and self._again(Case((redrawn := Refill((), ""),), case.seed), finding):
+                needed = (redrawn,)
             for edit, least in self._ladders(case):
                 low, high = (
                     least - 1,

@@ -72,7 +72,7 @@ class Ties:
         )
 
     def _others(self, size: int) -> Iterator[int]:
-        """Yield sizes to try in place of one, each unlike all that the call and its launches have."""
+        """Yield sizes to try in place of one, unlike any in the call or its launches."""
         taken = set(self._now().values()) | self._probe(self.base).reach.integers
         if size > _SHORT:
             divisors = (n for n in range(size // 2, 1, -1) if size % n == 0 and n not in taken)

@@ -65,6 +65,8 @@ class Tensor:
     device: Any = None
     requires_grad: bool = False
     role: Role = "input"
+    #: Whether nothing else needs `values`, so that one call can have that very memory.
+    is_spare: bool = False
 
     @staticmethod
     def of(values: Any, **more: Any) -> "Tensor":

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from workbench.calls.hosted import HostedRunner
 from workbench.calls.runner import REFERENCE, Arrays, Live, outputs_in, strides_of
 from workbench.code import wrappers
 from workbench.interpreter import devices
+from workbench.libraries.nesting import Joiner
 from workbench.libraries.torch import from_host, near_offsets, numpy_dtype, to_host, torch_dtype
 from workbench.runtime import isolation, looking
 from workbench.schema.dtypes import Array
@@ -106,7 +108,9 @@ class TorchRunner(HostedRunner):
         if device == "meta":
             return torch.empty(tensor.shape, dtype=dtype, device=device)
         values = from_host(np.require(tensor.values, None, ["C", "W"])).view(tensor.shape)
-        return values.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+        return values.to(
+            device, dtype, copy=not tensor.is_spare, memory_format=torch.contiguous_format
+        )
 
     def _views(self, tensors: list[Tensor]) -> list[Any]:
         memory = from_host(storage_of(tensors)).to(tensors[0].device or "cpu", copy=True)
@@ -216,9 +220,10 @@ class TorchRunner(HostedRunner):
         self, call: Call, kernel: str, wanted: Collection[str] | None, after: Live | None = None
     ) -> tuple[Live, Arrays]:
         """Return the call, and the leaf behind each input that needs a gradient."""
-        arrays, tensors = self.build(call.tensors), call.tensors
         if after is None:
             looking.drop_stand_ins()
+            self._let_go(call)
+        arrays, tensors = self.build(call.tensors), call.tensors
         if wanted is None:
             is_training = any(t.requires_grad and not t.is_own for t in tensors.values())
             wanted = [k for k, t in tensors.items() if t.requires_grad and is_training]
@@ -243,6 +248,12 @@ class TorchRunner(HostedRunner):
         )
         live.differentiable = [k for k, y in live.outputs.items() if getattr(y, "requires_grad", 0)]
         return live, {label: leaves[label] for label in wanted}
+
+    def _let_go(self, call: Call) -> None:
+        """Free the last call's large weights, which its module holds, before making more."""
+        if self._in_place and call.module and call.elements > 2**18:
+            Joiner(dict.fromkeys(call.tensors), in_place=True).join(call.module)
+            gc.collect()
 
     def start(
         self, call: Call, kernel: str, wanted: Collection[str] | None, after: Live | None = None

@@ -93,7 +93,7 @@ class InputProbe:
         tensor = self.call.tensors[self.label]
         values = tensor.values.astype(tensor.dtype, order="C")
         self.part(values)[...] = point
-        tensors = {**self.call.tensors, self.label: tensor.filled(values)}
+        tensors = {**self.call.tensors, self.label: replace(tensor.filled(values), is_spare=True)}
         found = self.trial.run(
             self.kernel, replace(self.call, tensors=tensors), looks=False
         ).outputs

@@ -119,7 +119,7 @@ def test_cases_cover_the_usual_suspects_and_stay_in_the_domain(bench, log):
     @wb.op
     def lookup(table, ids, bias=None, *, flip=False):
         log.append((table.copy(), table.strides, ids.copy(), bias is None, flip))
-        return np.log(table)[ids]
+        return np.log(table)[ids] + (0 if bias is None else bias.sum())
 
     assert wb.check(lookup, (X + 5, np.array([0, 2]))).ok
     seen = log.take()
@@ -130,8 +130,9 @@ def test_cases_cover_the_usual_suspects_and_stay_in_the_domain(bench, log):
     assert {-1, 0, 1} <= {np.sign(strides[0]) for table, strides, *_ in seen if table.size}
     assert {each[3:] for each in seen} == {(a, b) for a in (True, False) for b in (True, False)}
     assert all(np.isfinite(table).all() for table in tables)
-    assert all(((ids >= 0) & (ids < len(table))).all() for table, _, ids, *_ in seen)
-    assert sum((table < 0).any() for table in tables) == 1  # The one that found the limit.
+    strays = [ids for table, _, ids, *_ in seen if not ((ids >= 0) & (ids < len(table))).all()]
+    assert len(strays) <= 4  # Those that found what the ids index.
+    assert sum((table < 0).any() for table in tables) == 2  # The limit's probe, in two dtypes.
 
 
 def test_nan_is_tried_only_if_the_example_has_it(bench):

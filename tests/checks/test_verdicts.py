@@ -2,6 +2,7 @@
 
 import ast
 import ctypes
+import gc
 import graphlib
 import os
 import re
@@ -123,3 +124,19 @@ def test_an_integer_that_the_reference_does_not_need_excuses_no_fault():
 
     x = np.ones((3, 9), np.float32)
     assert "shape" in wb.check(last, x, reference=lambda x, block: x[:, -1]).failed
+
+
+def test_the_callers_garbage_collector_has_no_part_in_a_report():
+    def noting(phase, info):
+        return phase if info["generation"] else None
+
+    def churning(x):
+        gc.collect(0)
+        return x + 1
+
+    before = wb.check(churning, X, effort=0.1).to_dict()
+    gc.callbacks.append(noting)
+    try:
+        assert wb.check(churning, X, effort=0.1).to_dict() == before
+    finally:
+        gc.callbacks.remove(noting)

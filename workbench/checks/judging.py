@@ -138,9 +138,9 @@ def _examine(trial: Trial, departure: Departure, request: Request) -> Outcome:
         if len(subject.kernels) > 1:
             found = [each._replace(kernel=kernel) for each in found]
         failures = [each for each in found if each.status == "failed"]
-        # An error in a rule also says that a guess was wrong. So does one in the backward, but
-        # for a rank at which the forward is right.
-        is_taken = departure.is_of_rank and all(each.check == "gradient" for each in failures)
+        # An error in a rule or in the backward also says that a guess was wrong. A gradient of
+        # the wrong shape, at a rank that the forward takes, does not.
+        is_taken = departure.is_of_rank and all(e.key == gradient.MISSHAPEN for e in failures)
         if departure.is_guess and not is_taken:
             loud = [
                 each

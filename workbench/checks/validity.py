@@ -161,13 +161,13 @@ def doubt(trial: Trial, departure: Departure, kernel: str, failures: list[Findin
     if not standard or (expected := trial.plain(standard)).error:
         return ""
 
+    call, has_results = trial.call, any(each.size for each in expected.values.values())
+
     def saturates(lower: Call, least: Call) -> bool:
         """True if a count matters to the standard, but one less of it makes no difference."""
         a, b = (_digest(trial.run(standard, each)) for each in (lower, least))
-        return a == _digest(expected) != b
+        return a == _digest(expected) and (a != b or not has_results)
 
-    call = trial.call
-    has_results = any(each.size for each in expected.values.values())
     counts_something = is_trouble or any(each.is_real for each in call.tensors.values())
     for label in departure.counts if has_results and counts_something else ():
         tensor = call.tensors.get(label)

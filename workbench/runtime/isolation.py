@@ -189,6 +189,7 @@ class Worker:
         try:
             os.setsid()
             gc.freeze()  # The caller's garbage may have finalizers that reach outside.
+            gc.callbacks.clear()  # They would run at any time, and count as the op's code.
             self._connection.close()
             os.dup2(self._last_words.fileno(), 2)
             serve(*descriptors, self._make)

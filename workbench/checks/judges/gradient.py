@@ -17,8 +17,8 @@ from workbench.checks.refusals import Kind, Raised
 from workbench.checks.trial import BACKWARD, OP, Run, Trial, gradient_of
 
 Findings = Iterator[Finding | None]
-#: The key of the remark on a case at a kink.
-KINK = "kink"
+#: The keys of the remark on a case at a kink, and of a gradient that does not fit its input.
+KINK, MISSHAPEN = "kink", "misshapen"
 _MOST_PROBED = 12
 
 
@@ -55,29 +55,33 @@ def _of_error(trial: Trial, kernel: str, raised: Raised, *, in_forward: bool) ->
         return  # Other checks report those.
     if raised.kind is Kind.CONTRACT:
         cause = causes.of_contract_error(error)  # type: ignore[arg-type]
-        yield Finding("gradient", error._problem, "contract", cause=cause, is_trouble=True)  # type: ignore[attr-defined]
+        yield Finding("gradient", error._problem, MISSHAPEN, cause=cause, is_trouble=True)  # type: ignore[attr-defined]
     elif in_forward or raised.kind is Kind.LACKING or isinstance(error, NotImplementedError):
         yield Finding(
             "gradient", f"the op declines gradients ({raised.headline})", "declines", "gap"
         )
-    elif trial.is_given or not _backward_declines(trial, kernel, raised):
+    elif trial.is_given or not _backward_declines(trial, raised):
         if (
             trial.call.autocast
             and not trial.trained(kernel, replace(trial.call, autocast="")).backward_error
         ):
             message = f"only under autocast, {message}. Use torch.amp.custom_fwd and custom_bwd"
-        yield Finding("gradient", message, type(error).__name__, is_trouble=True)
+        key = MISSHAPEN if _is_misshapen(raised) else type(error).__name__
+        yield Finding("gradient", message, key, is_trouble=True)
     else:
         words = f"on some cases that the kernel takes, backward raised {raised.headline}"
         yield Finding("gradient", words, "backward declines", "remark")
 
 
-def _backward_declines(trial: Trial, kernel: str, raised: Raised) -> bool:
-    """Autograd's own complaint about what a backward returned comes from no line of the op's."""
-    is_custom = trial.subject.runner.differentiates and trial.trained(kernel).has_custom_backward
-    if raised.kind is Kind.DECLINED and is_custom and isinstance(raised.error, RuntimeError):
-        return raised.is_guard or trial.is_empty
+def _backward_declines(trial: Trial, raised: Raised) -> bool:
+    if _is_misshapen(raised):
+        return trial.is_empty
     return raised.declines or (raised.kind is Kind.LIBRARY and not trial.has_reference)
+
+
+def _is_misshapen(raised: Raised) -> bool:
+    """True if autograd has refused what a backward returned."""
+    return "returned an invalid gradient" in str(raised.error)
 
 
 def _no_backward(trial: Trial, kernel: str) -> Findings:

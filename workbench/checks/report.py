@@ -174,7 +174,12 @@ class Result(text.Suggesting):
 
     def _stack(self) -> Stack:
         parts = (
-            [each.message, Code(each._evidence()), *each._pictures()] for each in self.failures
+            [
+                f"Also: {each.message}" if index else each.message,
+                Code(each._evidence()),
+                *each._pictures(),
+            ]
+            for index, each in enumerate(self.failures)
         )
         return Stack([each for part in parts for each in part] or [self.message])
 

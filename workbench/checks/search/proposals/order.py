@@ -7,7 +7,7 @@ from workbench.runtime.examples import choices_of
 
 
 def first(p: Proposer) -> list[Steps]:
-    common = [values.styles(p), forms.layouts(p), sizes.configurations(p)]
+    common = [values.styles(p), forms.layouts(p), sizes.configurations(p), values.planted(p)]
     if p.family.index is None:
         parameters = choices_of(p.subject.name, p.subject.make).items()
         return [*(sizes.parameter(p, each) for each in parameters), *common]
@@ -16,7 +16,6 @@ def first(p: Proposer) -> list[Steps]:
         *(constants.of_argument(p, *pair) for pair in p.example.constants.items()),
         *common,
         *(each(p) for each in (forms.dtypes, forms.arguments, forms.ranks, forms.broadcasts)),
-        values.planted(p),
         *(values.integers(p, label) for label in p.of_kind(Integers)[:6]),
         *(sizes.around_blocks(p, tie) for tie in p.ran),
     ]

@@ -48,7 +48,7 @@ def planted(p: Proposer) -> Steps:
         ]
         if not p.family.domains[label].structure:
             yield from p.each(Plant(label, *each, is_guess=True) for each in patterns)
-    for label in p.of_kind(Choices)[:3]:
+    for label in p.of_kind(Choices)[:3] if p.family.index is not None else ():
         domain = p.family.domains[label]
         assert isinstance(domain, Choices)
         places = () if domain.structure else ("a row", "all")

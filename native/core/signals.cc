@@ -15,10 +15,24 @@ struct Replaced {
   struct sigaction actions[kMost];  // Zeroed, each is the default action.
   std::atomic<int> depth;
   std::atomic<pthread_t> passing;
+  /// The instruction and address of the last fault, and how many in a row have had those.
+  std::atomic<const void*> instruction, address;
+  std::atomic<int> repeats;
 } replaced[NSIG];
 
 bool IsHandler(const struct sigaction& action) {
   return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+}
+
+/// A handler that has been switched off, as Python's faulthandler can be, returns and mends
+/// nothing, so the fault comes again at once. Returns how many handlers have shown themselves to be
+/// such.
+int IdleHandlers(Replaced& before, const siginfo_t& info, void* context) {
+  constexpr int kPatience = 100000;  // A live one, such as a collector's, may see a fault repeat.
+  const void* instruction = RegistersOf(context).instruction;
+  const bool same_place = before.instruction.exchange(instruction) == instruction;
+  const bool same_address = before.address.exchange(info.si_addr) == info.si_addr;
+  return (before.repeats = same_place && same_address ? before.repeats + 1 : 0) / kPatience;
 }
 
 }  // namespace
@@ -45,7 +59,9 @@ void PutInFront(const Lock&, int signal, SignalHandler handler) {
 
 void PassOn(int signal, siginfo_t* info, void* context) {
   Replaced& before = replaced[signal];
-  const int depth = pthread_equal(before.passing, pthread_self()) ? before.depth.load() : 0;
+  const bool is_fault = signal != SIGURG && signal != SIGINT;
+  const int outer = pthread_equal(before.passing, pthread_self()) ? before.depth.load() : 0;
+  const int depth = outer || !is_fault ? outer : IdleHandlers(before, *info, context);
   struct sigaction action{};
   if (depth < Replaced::kMost) action = before.actions[depth];
   if (IsHandler(action)) {
@@ -53,8 +69,8 @@ void PassOn(int signal, siginfo_t* info, void* context) {
     before.depth = depth + 1;
     action.sa_flags& SA_SIGINFO ? action.sa_sigaction(signal, info, context)
                                 : action.sa_handler(signal);
-    before.depth = depth;
-  } else if (signal != SIGURG && signal != SIGINT) {  // The others are faults, which are fatal.
+    before.depth = outer;
+  } else if (is_fault) {
     std::signal(signal, SIG_DFL);
     raise(signal);
   }

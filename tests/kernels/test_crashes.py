@@ -111,6 +111,17 @@ def test_a_fault_elsewhere_goes_to_the_handler_that_was_there(tmp_path, enable):
     assert done.stderr.count("Fatal Python error: Segmentation fault") == bool(enable)
 
 
+def test_a_crash_after_faulthandler_was_switched_off_ends_the_process(tmp_path):
+    program = "import numpy as np, workbench as wb, ctypes, faulthandler" + DEFINE.format(PLAIN)
+    program += "op(x); faulthandler.enable()\n"
+    program += (
+        "for _ in range(200_000): op(x)\n"  # Its handlers are put back in front now and then.
+    )
+    program += "faulthandler.disable()\n"
+    command = [sys.executable, "-c", program + "ctypes.string_at(8)"]
+    assert subprocess.run(command, cwd=tmp_path, timeout=60).returncode == -signal.SIGSEGV
+
+
 @pytest.mark.parametrize("source", [PLAIN, BLOCKS], ids=["plain", "blocks"])
 def test_ctrl_c_stops_an_endless_kernel(python, source):
     marked = "#include <csignal>\n#include <unistd.h>\n" + source.replace(

@@ -37,6 +37,10 @@ class InUseError(WorkbenchError, RuntimeError):
     """Something is still using what was to be unregistered or reset."""
 
 
+class ExistsError(InUseError, FileExistsError):
+    """A save would replace a file that holds something else."""
+
+
 class StaleError(WorkbenchError, RuntimeError):
     """A handle or holder is used after its end."""
 

@@ -1,12 +1,14 @@
 """`wb.save`, from the cells of a real kernel to a module in a new process."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import workbench as wb
 
@@ -100,6 +102,41 @@ def test_it_replaces_only_its_own_unedited_files(bench, tmp_path):
             wb.save(shifted(3), edited.with_name(edited.name.split(".")[0] + ".py"))
         assert edited.read_bytes().endswith(b"# Mine.\n")
         wb.save(shifted(2), path, overwrite=True)
+
+
+def test_a_save_replaces_no_other_op_and_no_weights(bench, tmp_path):
+    module, weights = tmp_path / "ops.py", tmp_path / "model.safetensors"
+    wb.save(wb.op(lambda x: x + 1, name="first"), module)
+    safetensors.numpy.save_file({"weight": np.ones(3)}, weights)
+    before, second = [module.read_bytes(), weights.read_bytes()], wb.op(lambda x: -x, name="second")
+    second.example(np.ones(2))
+    with pytest.raises(FileExistsError, match="holds first"):
+        wb.save(second, module)
+    with pytest.raises(FileExistsError, match="other than its examples"):
+        second.save_examples(weights)
+    assert [module.read_bytes(), weights.read_bytes()] == before
+    second.save_examples(weights, overwrite=True)
+    second.save_examples(weights)
+
+
+def test_between_any_two_renames_the_module_is_the_old_op_or_the_new(bench, tmp_path, monkeypatch):
+    def version(n):
+        table = np.random.default_rng(n).random(500)
+        return wb.op((lambda x: x + table.sum()) if n else (lambda x: x * table.sum()), name="f")
+
+    def replace(source, target):
+        rename(source, target)
+        if os.fspath(target).startswith(os.fspath(tmp_path)) and "pycache" not in os.fspath(target):
+            with wb.Workbench():
+                seen.append(float(runpy.run_path(path)["f"](2.0)))
+
+    path, rename, seen = str(tmp_path / "ops.py"), os.replace, []
+    old = float(version(0)(2.0))
+    wb.save(version(0), path)
+    new = float((op := version(1))(2.0))
+    monkeypatch.setattr(os, "replace", replace)
+    wb.save(op, path)
+    assert seen[1:] and {*seen} <= {old, new} and len(os.listdir(tmp_path)) == 2
 
 
 def test_what_is_not_source_is_named_and_nothing_is_written(bench, tmp_path):

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from workbench.code import origins
-from workbench.errors import CallError, LoadError, UnsupportedError
+from workbench.errors import CallError, ExistsError, LoadError, UnsupportedError
 from workbench.live.encoding import Decoder, Encoder, Unencodable
 from workbench.runtime.examples import Example
 
@@ -56,8 +56,25 @@ def dumps(op: "Op") -> bytes:
     return bytes(safetensors.numpy.save(encode.arrays, {"workbench": json.dumps(content)}))
 
 
-def save(op: "Op", path: str | os.PathLike[str]) -> None:
+def _holds_examples_of(op: "Op", file: Path) -> bool:
+    try:
+        with safetensors.safe_open(file, "numpy") as opened:
+            return bool(json.loads(opened.metadata()["workbench"])["op"] == op.name)
+    except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError):
+        return False
+
+
+def save(op: "Op", path: str | os.PathLike[str], overwrite: bool) -> None:
     data, target = dumps(op), Path(path).expanduser().resolve()
+    if (
+        target.is_file()
+        and target.stat().st_size
+        and not (overwrite or _holds_examples_of(op, target))
+    ):
+        raise ExistsError(
+            f"[{op.name}] {origins.display_path(str(target))} holds something other than its "
+            "examples. Choose another path, or pass overwrite=True."
+        )
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
         Path(folder, target.name).write_bytes(data)

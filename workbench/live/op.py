@@ -161,11 +161,14 @@ class Op(Shown, Handle):
         self._catalog.definition(self._lineage)
         self._catalog.add_example(self._lineage, Note(check, reason))
 
-    def save_examples(self, path: str | os.PathLike[str]) -> None:
-        """Write its examples to a safetensors file, with their strides and upstream gradients."""
+    def save_examples(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write its examples to a safetensors file, with their strides and upstream gradients.
+
+        A file that holds anything but this op's examples is replaced only with `overwrite`.
+        """
         from workbench.live import example_files
 
-        example_files.save(self, path)
+        example_files.save(self, path, overwrite)
 
     def load_examples(self, path: str | os.PathLike[str]) -> None:
         """Add the examples in a file that `save_examples` wrote. On failure none is added."""

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from workbench.code.origins import display_path
-from workbench.errors import CallError, InUseError, UnsupportedError
+from workbench.errors import CallError, ExistsError, UnsupportedError
 from workbench.kernels.cpp import CppKernel
 from workbench.live import example_files
 from workbench.live.op import Op
@@ -25,6 +25,7 @@ from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
 
 _FOOTER = "# Written by wb.save, format 1, which replaces these files only if they are unedited:"
+_HERE = ".Path(__file__).parent"
 _LOAD = "import sys, workbench; workbench.load(sys.argv[1])"
 
 
@@ -48,7 +49,8 @@ def save(
     path : path-like
         It ends in ".py".
     overwrite : bool
-        Also replace files that `wb.save` did not write, or that were edited since.
+        Also replace files that `wb.save` did not write, that were edited since, or that hold
+        other ops.
 
     Returns
     -------
@@ -74,8 +76,15 @@ def save(
                 if name in before
                 else "was not written by wb.save"
             )
-            raise _Exists(
+            raise ExistsError(
                 f"{display_path(str(there))} {why}. Choose another path, or pass overwrite=True."
+            )
+    if before and not overwrite:
+        held = _ops_in(module.read_text("utf-8", "replace"))
+        if lost := sorted(held - _ops_in(files[module.name].decode())):
+            raise ExistsError(
+                f"{display_path(str(module))} holds {', '.join(lost)}, which would be lost. Save "
+                "the ops together, choose another path, or pass overwrite=True."
             )
     _replace(module, files)
     for name, checksum in before.items():
@@ -84,10 +93,6 @@ def save(
             if ours and _checksum(name, (module.parent / name).read_bytes()) == checksum:
                 (module.parent / name).unlink()
     return Saved(module.parent / name for name in reversed(files))
-
-
-class _Exists(InUseError, FileExistsError):
-    pass
 
 
 class _Module:
@@ -118,7 +123,7 @@ class _Module:
         if self._files.setdefault(name, data) != data:
             return self._add(f"{label}_{len(self._files)}", suffix, data, folder)
         here = self._script.written(self) or self._script.reserve("HERE", self)
-        self._script.helper(f"{here} = {self._script.module('pathlib')}.Path(__file__).parent")
+        self._script.helper(f"{here} = {self._script.module('pathlib')}{_HERE}")
         return f"{here} / {text(name)}"
 
     def _array(self, array: Array, hint: str) -> str:
@@ -144,6 +149,11 @@ def _checksum(name: str, data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
+def _ops_in(source: str) -> set[str]:
+    listed = re.search(r'^"""Ops: (.*)\."""$', source, re.MULTILINE)
+    return set(listed[1].split(", ")) if listed else set()
+
+
 def _written_before(module: Path) -> dict[str, str]:
     footer = module.read_text("utf-8", "replace").partition(_FOOTER)[2] if module.is_file() else ""
     return {
@@ -164,18 +174,22 @@ def _replace(module: Path, files: dict[str, bytes]) -> None:
             raise UnsupportedError(f"Nothing was saved, since the module would not load: {problem}")
     module.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=module.parent, prefix=".") as folder:
-        new, old, moved = Path(folder, "new"), Path(folder, "old"), list[str]()
-        _write(new, files)
+        new, old, moved = Path(folder, "new"), Path(folder, "old"), dict[str, None]()
+        _write(old, {n: p.read_bytes() for n in files if (p := module.parent / n).exists()})
+        steps = list(files.items())
+        if steps[1:] and module.exists():
+            # While its files are replaced one by one, the module reads a whole set of the new ones.
+            _write(Path(folder, "whole"), files)
+            elsewhere = f"{_HERE} / {text(f'{Path(folder).name}/whole')}\n".encode()
+            steps.insert(0, (module.name, steps[-1][1].replace(f"{_HERE}\n".encode(), elsewhere)))
         try:
-            for name in files:
-                for parent in ((module.parent / name).parent, (old / name).parent):
-                    parent.mkdir(parents=True, exist_ok=True)
-                if (module.parent / name).exists():
-                    shutil.copy2(module.parent / name, old / name)
+            for name, data in steps:
+                _write(new, {name: data})
+                (module.parent / name).parent.mkdir(parents=True, exist_ok=True)
                 os.replace(new / name, module.parent / name)
-                moved.append(name)
+                moved[name] = None
         except BaseException:
-            for name in moved:
+            for name in (each for each in files if each in moved):
                 there = module.parent / name
                 shutil.move(old / name, there) if (old / name).exists() else there.unlink()
             raise

@@ -120,6 +120,27 @@ def test_a_changed_output_or_a_wrong_gradient_turns_a_notebook_red(
     assert got == status and words in output
 
 
+def test_a_cell_that_kills_the_kernel_fails_by_name(run, folder):
+    write_notebook(folder / "a.ipynb", ("import os", ""), ("os._exit(1)", ""), ("pass", ""))
+    status, output = run("workbench", "check", "ops")
+    assert status and "cell 1 FAILED" in output and "The kernel died in this cell" in output
+    assert "cell 2 FAILED" not in output
+
+
+def test_warnings_skipped_cells_and_a_byte_order_mark_fail_no_notebook(run, folder):
+    cells = (
+        (SQUARE.format(factor=2), ""),
+        ("import warnings; warnings.warn('old')", ""),
+        ("1 / 0", ""),
+    )
+    write_notebook(path := folder / "a.ipynb", *cells)
+    book = nbformat.read(path, 4)
+    book.cells[2].metadata.tags = ["skip-execution"]
+    path.write_text(nbformat.writes(book), "utf-8-sig")
+    status, output = run("workbench", "check", "ops")
+    assert status == 0, output
+
+
 def test_a_file_that_is_not_a_notebook_is_an_error(run, folder):
     (folder / "a.ipynb").write_text("{")
     status, output = run("workbench", "check", "ops/a.ipynb")

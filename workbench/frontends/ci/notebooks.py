@@ -3,14 +3,16 @@
 nbval is a pytest plugin, so this runs pytest in a process of its own, with the hooks below.
 """
 
+import codecs
 import functools
 import importlib.util
 import json
 import os
-import shutil
+import queue
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +69,15 @@ def main(notebook: str, log: str, options: str) -> None:
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_call(self, item: Any) -> Any:
             pytest_plugin.pytest_runtest_call(item)
-            replies = _as_jupyter_would(item.parent.kernel)
-            yield
+            if not item.parent.kernel.is_alive():
+                pytest.skip("The kernel has died.")
+            item.options["skip"] |= "skip-execution" in item.cell.metadata.get("tags", ())
+            compare, replies = item.compare_outputs, _as_jupyter_would(item.parent.kernel)
+            item.compare_outputs = lambda *both: compare(*map(_without_stderr, both))
+            try:
+                yield
+            except ChildProcessError as error:
+                item.raise_cell_error(str(error))
             # A mistake in a magic is printed, and only the reply says that it is an error.
             for reply in replies:
                 if reply["status"] == "error" and not item.options["check_exception"]:
@@ -90,12 +99,18 @@ def main(notebook: str, log: str, options: str) -> None:
 
     # pytest takes brackets and colons in a path for a choice of tests.
     folder = os.path.dirname(log)
-    copy = shutil.copyfile(notebook, os.path.join(folder, "notebook.ipynb"))
+    copy = Path(folder, "notebook.ipynb")
+    copy.write_bytes(Path(notebook).read_bytes().removeprefix(codecs.BOM_UTF8))
     flags = ["-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider"]
     flags += ["-c", os.devnull, "--rootdir", folder, "--noconftest", "--color=no", "-q"]
     os.environ.pop("PYTEST_ADDOPTS")
-    status = pytest.main([*flags, copy], [Hooks()])
+    status = pytest.main([*flags, str(copy)], [Hooks()])
     sys.exit(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)
+
+
+def _without_stderr(outputs: list[Any]) -> list[Any]:
+    """Warnings name a temporary file, and progress bars show times."""
+    return [each for each in outputs if each.get("name") != "stderr"]
 
 
 def _as_jupyter_would(kernel: Any) -> list[dict[str, Any]]:
@@ -103,6 +118,12 @@ def _as_jupyter_would(kernel: Any) -> list[dict[str, Any]]:
     replies = []
 
     def get_message(stream: str, timeout: float | None = None) -> Any:
+        end = time.monotonic() + (timeout or 0)
+        while stream == "shell" and not kernel.kc.shell_channel.socket.poll(200):
+            if not kernel.is_alive():
+                raise ChildProcessError("The kernel died in this cell.")
+            if timeout and time.monotonic() > end:
+                raise queue.Empty
         message = type(kernel).get_message(kernel, stream, timeout)
         if message["msg_type"] == "execute_reply":
             replies.append(message["content"])

@@ -1,7 +1,9 @@
 """Capturing and recording the layers of a model from `transformers`."""
 
+import copy
 import gc
 import itertools
+import pickle
 import subprocess
 import sys
 import threading
@@ -335,3 +337,55 @@ def test_a_sparse_call_is_counted_and_not_disturbed(bench):
     with wb.record(op) as calls:
         assert op(torch.eye(2).to_sparse()).to_dense().sum() == 4
     assert "cannot be examples" in repr(calls)
+
+
+@triton.jit
+def _twice(x, y):
+    tl.store(y + tl.program_id(0), 2 * tl.load(x + tl.program_id(0)))
+
+
+@pytest.mark.parametrize("residual", [0, 1])
+def test_a_launch_between_two_layers_trains_them_both(bench, residual):
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up, self.down = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+
+        def forward(self, x):
+            return self.down((2 + residual) * self.up(x))
+
+    def fused(x, up, down):
+        _twice[(x.numel(),)](h := up(x), y := torch.empty_like(h))
+        return down(y + h if residual else y)
+
+    def gradients():
+        return torch.autograd.grad(block(x).sum(), [x, *block.parameters()])
+
+    block, x = Block(), torch.randn(2, 4, requires_grad=True)
+    expected = gradients()
+    wb.capture(Block).kernel("fused")(fused)
+    torch.testing.assert_close(gradients(), expected)
+
+
+def test_layers_with_other_settings_or_hooks_are_other_calls(bench):
+    layers = [torch.nn.Conv1d(2, 2, 3, padding=n, dilation=n) for n in (1, 1, 2, 1)]
+    layers[3].register_forward_hook(lambda module, args, out: None)
+    with wb.record(wb.capture(torch.nn.Conv1d)) as calls:
+        torch.nn.Sequential(*layers, *layers)(torch.randn(1, 2, 8))
+    assert [call.count for call in calls] == [4, 2, 2]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+def test_a_copy_of_a_captured_object_has_its_own_weights(bench, clone):
+    layer, x = torch.nn.Linear(4, 4), torch.ones(4)
+    wb.capture(layer, "forward").kernel("mine")(lambda input: input + 1)
+    twin = clone(layer)
+    twin(x).sum().backward()
+    assert layer.weight.grad is None and twin.weight.grad.any() and torch.equal(layer(x), x + 1)
+
+
+def test_comparing_with_the_reference_leaves_the_cache_alone(model):
+    expected = model(IDS).logits
+    with wb.record(wb.capture(llama.LlamaAttention), compare=True):
+        result = model(IDS)
+    assert torch.equal(result.logits, expected) and result.past_key_values.get_seq_length() == 6

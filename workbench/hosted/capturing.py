@@ -3,6 +3,7 @@
 import functools
 import gc
 import inspect
+import operator
 import sys
 from types import ModuleType
 from typing import Any
@@ -182,9 +183,24 @@ def _title(bench: Any, owner: Any, name: str, is_method: bool) -> str:
     return str(title) if is_same else f"{home.rpartition('.')[2]}_{title}"
 
 
+class _OnOneObject:
+    """The op is bound to one object, so a copy of that object gets its own original instead."""
+
+    __slots__ = ("__wrapped__", "_captured_as")
+
+    def __init__(self, op: Op, original: Any) -> None:
+        self._captured_as, self.__wrapped__ = op, original
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._captured_as(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self.__wrapped__], 0)
+
+
 def _stand_in(op: Op, owner: Any, name: str, original: Any) -> Any:
     if not isinstance(owner, type):
-        return op
+        return op if isinstance(owner, ModuleType) else _OnOneObject(op, original)
 
     @functools.wraps(original)
     def method(*args: Any, **kwargs: Any) -> Any:

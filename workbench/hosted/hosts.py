@@ -151,8 +151,10 @@ class Host:
     def with_gradient(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
         return forward(arrays)
 
-    def with_fallback(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
-        """`backward` is used only if the library cannot differentiate `forward`."""
+    def with_fallback(
+        self, forward: Flat, backward: Backward, launches: bool, arrays: Sequence[Any]
+    ) -> list[Any]:
+        """`backward` is used only if the library cannot differentiate all of `forward`."""
         return forward(arrays)
 
     def export(self, op: Any) -> Any:

@@ -106,7 +106,9 @@ class _Jax(Host):
         call.defvjp(keeping, lambda saved, upstream: tuple(backward(saved[0], saved[1], upstream)))
         return list(call(*arrays))
 
-    def with_fallback(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
+    def with_fallback(
+        self, forward: Flat, backward: Backward, launches: bool, arrays: Sequence[Any]
+    ) -> list[Any]:
         def transposed(*xs: Any) -> Any:
             outputs, pullback = jax.vjp(lambda *given: forward(given), *xs)
             return pullback(

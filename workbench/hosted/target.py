@@ -178,7 +178,8 @@ class Bound:
             return functools.partial(host.with_gradient, forward, self.by_rule)
         if kernel not in self.target.kernels:
             return forward
-        return functools.partial(host.with_fallback, forward, self._recomputed())
+        launches = kernel in self.target.triton
+        return functools.partial(host.with_fallback, forward, self._recomputed(), launches)
 
     def _recomputed(self) -> Backward:
         def backward(inputs: Sequence[Any], _: Any, upstream: Sequence[Any]) -> list[Any]:

@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from workbench.errors import UnsupportedError
-from workbench.hosted import modules
+from workbench.hosted import graphs, modules
 from workbench.hosted.hosts import Backward, Flat, Host
 from workbench.hosted.trees import unused
 from workbench.libraries import nesting
@@ -276,10 +276,12 @@ class _Torch(Host):
     def with_gradient(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
         return list(_WithGradient.apply(forward, backward, *arrays))
 
-    def with_fallback(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
+    def with_fallback(
+        self, forward: Flat, backward: Backward, launches: bool, arrays: Sequence[Any]
+    ) -> list[Any]:
         outputs = forward(arrays)
         wanted = torch.is_grad_enabled() and any(x.requires_grad for x in arrays)
-        if not wanted or any(y.requires_grad for y in outputs):
+        if not wanted or graphs.is_whole(arrays, outputs, launches=launches):
             return outputs
         return self.with_gradient(lambda _: [y.detach() for y in outputs], backward, arrays)
 

@@ -50,7 +50,7 @@ def with_shortcut(
             elif kind in plain:
                 parts.append(each)
             elif isinstance(each, module):
-                parts.append(kind)
+                parts.append(values.settings(each))
             else:
                 return in_full(*args, **kwargs)
         if (key := tuple(parts)) not in known:

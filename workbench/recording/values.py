@@ -34,7 +34,7 @@ def signature(value: Any, arrays: list[Any]) -> Any:
             (value.shape, value.dtype, value.stride(), value.device) if _is_dense(value) else kind
         )
     if isinstance(value, torch_module()):
-        return kind
+        return settings(value)
     if isinstance(value, (tuple, list)):
         return tuple([signature(each, arrays) for each in value])
     if isinstance(value, dict):
@@ -43,6 +43,26 @@ def signature(value: Any, arrays: list[Any]) -> Any:
         arrays.append(value)
         return value.shape, value.dtype, getattr(value, "strides", None)
     return value if "dtype" in kind.__name__.lower() or hasattr(value, "_value_") else kind
+
+
+def settings(module: Any) -> tuple[Any, ...]:
+    """Return all that tells a module from others of its class, but for its arrays' values."""
+    members = vars(module)
+    hooks = (*members["_forward_pre_hooks"].values(), *members["_forward_hooks"].values())
+    return (
+        type(module),
+        *[_setting(v) for k, v in members.items() if k[0] != "_"],
+        *[signature(each, []) for each in members["_parameters"].values()],
+        *[getattr(each, "__code__", type(each)) for each in hooks],
+        *[each if each is None else settings(each) for each in members["_modules"].values()],
+    )
+
+
+def _setting(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_setting, value))
+    is_plain = type(value) in PLAIN or hasattr(value, "_value_")
+    return signature(value, []) if is_plain else getattr(value, "__qualname__", type(value))
 
 
 def _torch() -> Any:

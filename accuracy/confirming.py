@@ -77,8 +77,11 @@ def _heeds_strides(function: Function, case: Any, reference: Any) -> bool:
 
 
 def _has_a_wrong_gradient(function: Function, case: Any, reference: Any) -> bool:
-    if _heeds_strides(function, case, None):
-        return True
+    try:
+        if _heeds_strides(function, case, None):
+            return True
+    except RuntimeError as error:
+        return "returned an invalid gradient" in str(error)
     if reference:  # With every input trained, and with all but the first.
         return any(
             _differ(_run(function, case, part)[0], _run(reference, _each(_wide, case), part)[0])

@@ -49,6 +49,7 @@ LIGER = _by_name(
         "it overwrites the scores, and has no gradient for transposed ones": (
             "cross_entropy.LigerCrossEntropyFunction"
         ),
+        "its backward flattens a 3-D input": "swiglu.LigerFusedGateUpSiLUMulFunction",
         "its variance cancels far from zero": "group_norm.LigerGroupNormFunction",
         "the weight gets no gradient when the input is frozen": (
             "fused_linear_cross_entropy.LigerFusedLinearCrossEntropyFunction"

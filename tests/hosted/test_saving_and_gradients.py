@@ -120,3 +120,35 @@ def test_a_forward_kernel_passes_the_gradient_check(bench):
     op = wb.from_torch(lambda x: x * x, name="squares")
     op.kernel("numpy", arrays="numpy")(lambda x: x * x)
     wb.check(op, (torch.randn(3, 4),), effort=0.1).raise_if_failed()
+
+
+def test_what_was_attached_later_is_saved_and_constants_keep_their_dtype(python):
+    assert (
+        python("""
+        import functools, torch
+        torch.set_default_dtype(torch.float64)
+        STEP = torch.tensor([1e-50])
+        NOISE = torch.normal(0.0, 1.0, (1,))
+
+        @functools.singledispatch
+        def gain(x): return x
+        @gain.register
+        def _(x: torch.Tensor): return 3 * x
+
+        class Scale(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x): return gain(x) * STEP + 0 * NOISE
+            @staticmethod
+            def backward(ctx, g): return g
+        def mended(ctx, g): return 7 * g
+        Scale.backward = staticmethod(mended)
+
+        state = torch.get_rng_state()
+        wb.save(wb.from_torch(Scale), "saved.py")
+        torch.set_default_dtype(torch.float32)
+        x = torch.ones(1, dtype=torch.float64, requires_grad=True)
+        (y := wb.Workbench().load("saved.py").Scale(x)).backward()
+        print(f"{y.item():g}", x.grad.item(), torch.equal(state, torch.get_rng_state()))
+    """)
+        == "3e-50 7.0 True"
+    )

@@ -43,7 +43,7 @@ FORMAT = 2
 _BY_VALUE_LOCK = Lock()
 # Left alone, one of these would be pickled as a name.
 _CACHED: set[type] = {type(functools.lru_cache(len))}
-_DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+DISPATCHING = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
 def dumps(
@@ -213,7 +213,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_function(state)
         if isinstance(value, type) and origins.is_users_class(value):
             return pickled_classes.reduce(value, self._by_value(value), copy=value in self._copied)
-        if isinstance(value, FunctionType) and value.__code__ is _DISPATCHING:
+        if isinstance(value, FunctionType) and value.__code__ is DISPATCHING:
             return load_dispatching, (), dict(vars(value)["registry"]), None, None, load_registry
         if "_init_fn" in (parts := self._snapshot.objects.get(id(value), (None, {}))[1]):
             names = "_init_fn", "_backward_fn", "_setup_context_fn"

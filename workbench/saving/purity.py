@@ -3,6 +3,7 @@
 import ast
 import builtins
 import re
+import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from workbench.code.digests import digest, is_tensor
+from workbench.hosted import trees
+from workbench.runtime import looking
 from workbench.saving.statements import root_of
 
 _PACKAGES = {"numpy", "math", "torch", "jax", "jaxlib", "triton", "numba", "ml_dtypes", "scipy"}
@@ -25,13 +28,21 @@ def gives(expression: ast.expr, scope: Mapping[str, Any], value: Any) -> bool:
     calls = (node for node in ast.walk(expression) if isinstance(node, ast.Call))
     if not all(_is_harmless(call, scope) for call in calls):
         return False
+    torch = sys.modules.get("torch")
+    if torch and torch.get_default_dtype() != torch.float32 and _has_tensors(value):
+        return False  # The process that loads it may have another default.
     try:
-        again = eval(compile(ast.Expression(expression), "<value>", "eval"), dict(scope))
+        with looking.leaving_no_trace():
+            again = eval(compile(ast.Expression(expression), "<value>", "eval"), dict(scope))
     except Exception:
         return False
     ours, theirs = digest(value), digest(again)
     same_code = list(map(id, ours.code)) == list(map(id, theirs.code))
     return again is value or (ours.text == theirs.text and same_code)
+
+
+def _has_tensors(value: Any) -> bool:
+    return bool(trees.split(value, is_tensor, "")[1])
 
 
 def _is_harmless(call: ast.Call, scope: Mapping[str, Any]) -> bool:

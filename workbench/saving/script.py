@@ -248,6 +248,7 @@ class Script:
             self.blocks.append(text)
             self.blocks += wrapped.attached(value, name, self.snapshot, self.spell)
             self.blocks += self._assigned_later(node, bare, name, scope)
+            self.blocks += self._methods_put_in(bare, name) if isinstance(bare, type) else []
         return name
 
     @contextlib.contextmanager
@@ -288,6 +289,21 @@ class Script:
             if not (isinstance(bare, type) and isinstance(value, bare))
             if not (written.get(key) and purity.gives(written[key], scope, value))
         ]
+
+    def _methods_put_in(self, cls: type, name: str) -> list[str]:
+        """Return the statements for the user's functions that were made outside the class."""
+        lines = []
+        for key, member in vars(cls).items():
+            is_wrapped = isinstance(member, staticmethod | classmethod)
+            function = member.__func__ if is_wrapped else member
+            if not (inspect.isfunction(function) and function in _functions_in(cls)):
+                continue
+            is_inside = f"{cls.__name__}." in function.__code__.co_qualname
+            if not is_inside and function.__code__.co_filename[:2] != "<s":
+                made = self.spell(function, function.__name__.strip("<>"))
+                made = f"{type(member).__name__}({made})" if is_wrapped else made
+                lines.append(f"{name}.{key} = {made}")
+        return lines
 
     def _edits(
         self, nodes: list[Any], scope: Scope, texts: tuple[str, ...], skipped: Any = ()

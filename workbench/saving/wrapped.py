@@ -8,6 +8,7 @@ import numpy as np
 from workbench.code import wrappers
 from workbench.code.digests import Opaque
 from workbench.code.snapshot import Snapshot
+from workbench.runtime.pickling import DISPATCHING
 from workbench.saving.values import Speller
 
 
@@ -48,11 +49,16 @@ def making(value: Any, spell: Speller, module: Callable[[str], str], hint: str) 
 
 
 def attached(value: Any, name: str, snapshot: Snapshot, spell: Speller) -> list[str]:
-    """The statements that give a custom op, or a function with a custom derivative, its rules."""
+    """The statements that attach a custom op's or derivative's rules, or a dispatcher's cases."""
     lines = []
     for depth, layer in enumerate(layers(value)):
         parts = snapshot.objects.get(id(layer), (None, wrappers.parts_of(layer)))[1]
-        for method, args, kwargs in wrappers.attaching_calls(parts):
+        calls = [*wrappers.attaching_calls(parts)]
+        if getattr(layer, "__code__", None) is DISPATCHING:
+            calls += [
+                ("register", pair, {}) for pair in layer.registry.items() if pair[0] is not object
+            ]
+        for method, args, kwargs in calls:
             owner = name + ".__wrapped__" * depth
             lines.append(
                 spell.call(

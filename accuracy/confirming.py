@@ -76,12 +76,20 @@ def _heeds_strides(function: Function, case: Any, reference: Any) -> bool:
     return _differ(_run(function, case)[0], _run(function, dense)[0])
 
 
-def _has_a_wrong_gradient(function: Function, case: Any, reference: Any) -> bool:
+def _raises(function: Function, case: Any, reference: Any) -> bool:
+    """True if the forward or the backward raises where the reference's do not."""
+    _run(reference or function, case)
     try:
-        if _heeds_strides(function, case, None):
-            return True
-    except RuntimeError as error:
-        return "returned an invalid gradient" in str(error)
+        for _ in range(1 if reference else 100):  # A damaged heap may take a while to crash.
+            _run(function, case)
+    except Exception:
+        return True
+    return False
+
+
+def _has_a_wrong_gradient(function: Function, case: Any, reference: Any) -> bool:
+    if (reference and _raises(function, case, reference)) or _heeds_strides(function, case, None):
+        return True
     if reference:  # With every input trained, and with all but the first.
         return any(
             _differ(_run(function, case, part)[0], _run(reference, _each(_wide, case), part)[0])
@@ -111,6 +119,7 @@ def _overflows_a_grid(function: Function, case: Any, reference: Any) -> bool:
 
 
 _TESTS = {
+    "shape": _raises,
     "mutation": _writes,
     "reference": _is_off,
     "precision": _is_off,
@@ -125,11 +134,7 @@ def is_confirmed(check: str, function: Function, case: Any, reference: Any = Non
     """True if plain calls show that kind of fault on the case, or crash their process."""
 
     def attempt() -> None:
-        if check in _TESTS:
-            os._exit(0 if _TESTS[check](function, case, reference) else 1)
-        for _ in range(100):
-            function(*case[0], **case[1])
-        os._exit(1)
+        os._exit(0 if check in _TESTS and _TESTS[check](function, case, reference) else 1)
 
     (process := multiprocessing.get_context("fork").Process(target=attempt)).start()
     process.join()

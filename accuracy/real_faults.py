@@ -57,7 +57,10 @@ LIGER = _by_name(
         "it loses the terms whose probabilities underflow": (
             "fused_linear_jsd.LigerFusedLinearJSDFunction"
         ),
-        "the channels are on a grid axis that ends at 65,535": (
+        "its backward does not compile for a head of one element": (
+            "fused_neighborhood_attention.LigerFusedNeighborhoodAttentionFunction"
+        ),
+        "it raises unless the convolution keeps the size, and its grid can pass 65,535": (
             "multi_token_attention.LigerMultiTokenAttentionFunction"
         ),
     }

@@ -178,9 +178,18 @@ def test_help_and_completion(kernel):
 
 
 def test_an_interrupt_and_the_debugger_land_in_the_kernel(kernel):
-    kernel.quiet(
-        "@wb.op\ndef spin(x):\n    print('spinning', flush=True)\n    while True:\n        pass"
-    )
+    # Another thread prints. An interrupt inside print can make Python take ipykernel's sending
+    # thread for dead (bpo-45274), and messages are garbled from then on.
+    kernel.quiet("""
+        import os, threading
+        reader, writer = os.pipe()
+        threading.Thread(target=lambda: os.read(reader, 1) and print("spinning", flush=True)).start()
+        @wb.op
+        def spin(x):
+            os.write(writer, b"!")
+            while True:
+                pass
+    """)
 
     def interrupt(text):
         if text.startswith("spinning"):

@@ -15,7 +15,8 @@ enum class ProbeKind {
   kLength,
   kBytes,
   kEqual,
-  kAbsentAttribute
+  kAbsentAttribute,
+  kResult
 };
 
 /// Null if there is none, for whatever reason.
@@ -37,6 +38,14 @@ bool Differs(const py::object& value, PyObject* expected) {
 
 bool BytesDiffer(PyObject* place, PyObject* expected) {
   auto* const array = reinterpret_cast<PyArrayObject*>(place);
+  if (PyArray_NDIM(array) == 1 && PyArray_ITEMSIZE(array) == 8 &&
+      PyArray_NBYTES(array) == PyBytes_GET_SIZE(expected) && !PyArray_IS_C_CONTIGUOUS(array)) {
+    for (npy_intp i = 0; i < PyArray_DIM(array, 0); ++i) {  // A sample of a large array.
+      if (std::memcmp(PyArray_GETPTR1(array, i), PyBytes_AS_STRING(expected) + 8 * i, 8))
+        return true;
+    }
+    return false;
+  }
   if (!PyArray_IS_C_CONTIGUOUS(array)) {
     return Differs(Found(PyArray_ToString(array, NPY_CORDER)), expected);
   }
@@ -59,6 +68,7 @@ bool ProbeFails(py::handle probe) {
     case ProbeKind::kBytes: return BytesDiffer(place, expected);
     case ProbeKind::kEqual: return Differs(py::reinterpret_borrow<py::object>(place), expected);
     case ProbeKind::kAbsentAttribute: return static_cast<bool>(Found(PyObject_GetAttr(place, key)));
+    case ProbeKind::kResult: return Differs(Found(PyObject_CallOneArg(key, place)), expected);
   }
   return true;
 }

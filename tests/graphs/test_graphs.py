@@ -294,32 +294,29 @@ def test_vjp_names_a_node_without_a_backward(ops, culprit):
         wb.trace(model, X).vjp(X)
 
 
-def test_a_graph_warns_once_when_a_global_that_was_traced_changes(kernel):
+def test_a_graph_is_traced_again_when_a_global_that_was_traced_changes(kernel):
     helpers = "GAIN = {}\ndef block(a): return scale(a, k={} * GAIN)"
     kernel.quiet("scale = wb.op(lambda x, *, k=1.0: k * x, name='scale')", helpers.format(2.0, 1))
     kernel.quiet("graph = wb.trace(lambda a: block(a), x)", helpers.format(2.0, 1))
     kernel.quiet("assert graph(x) == 2", "GAIN = 5.0")
-    assert "traced with an earlier GAIN" in kernel.run("graph(x)")
-    kernel.quiet("assert graph(x) == 2", helpers.format(5.0, 3))
-    assert "traced with an earlier block" in kernel.run("wb.trace(graph, x)")
-    kernel.quiet("del block", "assert graph(x) == 2")
+    kernel.quiet("assert graph(x) == 5", helpers.format(5.0, 3))
+    kernel.quiet("assert wb.trace(graph, x)(x) == 15", "del block", "assert graph(x) == 15")
 
 
 @pytest.mark.parametrize(
-    ("name", "cell"),
-    [("w", "w = np.ones(())"), ("model", "def model(a): return mul(a, 3)"), ("K", "K = 3")],
+    "cell", ["w = np.ones(()); w *= 1.5", "def model(a): return mul(a, 3)", "K = 3; model = graph"]
 )
-def test_so_it_does_for_an_equal_array_its_own_function_and_a_nested_graphs(kernel, name, cell):
+def test_a_graph_follows_a_new_array_its_own_function_and_a_nested_graph(kernel, cell):
     kernel.quiet("""
         mul, w, K = wb.op(lambda a, b: a * b, name="mul"), np.ones(()), 2
         nested = wb.trace(lambda a: mul(a, K), x)
         def model(a): return mul(nested(a), w)
         graph = wb.trace(model, x)
     """)
-    assert f"traced with an earlier {name}," in kernel.run(f"{cell}\ngraph(x)")
+    kernel.quiet(cell, "assert graph(x) == 3")
 
 
-def test_so_it_does_for_a_function_of_a_loaded_file(python, save):
+def test_a_graph_follows_a_function_of_a_loaded_file(python, save):
     text = "m = wb.op(lambda a, b: a * b, name='m')\ndef model(x): return m(x, 2)"
     program = """
         import pathlib, sys, warnings
@@ -333,7 +330,7 @@ def test_so_it_does_for_a_function_of_a_loaded_file(python, save):
             with warnings.catch_warnings(record=True) as caught:
                 print(graph(1.0), len(caught))
     """
-    assert python(program, save(a=text)).split("\n") == ["3.0 0", "3.0 1", "4.0 1"]
+    assert python(program, save(a=text)).split("\n") == ["3.0 0", "4.0 0", "5.0 0"]
 
 
 def test_a_dict_with_other_keys_is_told_which(ops):

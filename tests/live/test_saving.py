@@ -170,3 +170,58 @@ def test_the_stored_module_of_format_1_loads_and_may_be_replaced(bench, tmp_path
     op = wb.load(tmp_path / "saved_1.py").shifted
     assert op(np.zeros(1)) == 5 and len(op._lineage.examples) == 1
     wb.save(shifted(6), tmp_path / "saved_1.py")
+
+
+def test_a_module_that_computes_something_else_is_refused(bench, tmp_path, monkeypatch):
+    @wb.op
+    def wave(x):
+        return np.sinc(x) + np.random.rand()
+
+    wave.example(np.linspace(0, 1, 4))
+    wb.save(wave, tmp_path / "wave.py")
+    before, state = (tmp_path / "wave.py").read_bytes(), np.random.get_state()[1].tolist()
+    monkeypatch.setattr(np, "sinc", np.cos)
+    with pytest.raises(wb.UnsupportedError, match="another result 'out' for example 1"):
+        wb.save(wave, tmp_path / "wave.py")
+    assert (tmp_path / "wave.py").read_bytes() == before
+    assert np.random.get_state()[1].tolist() == state
+
+
+def test_an_op_and_its_callers_in_separate_files_load_together(kernel, folder):
+    kernel.quiet(
+        "@wb.op\ndef inner(x): return 2 * x",
+        "@wb.op\ndef outer(x): return inner(x) + 1",
+        "@wb.op\ndef also(x): return inner(x) + 2",
+        f"wb.save(outer, '{folder}/outer.py'); wb.save(also, '{folder}/also.py');",
+    )
+    with wb.Workbench() as bench:
+        assert bench.load(folder).ops["outer"](1) == 3
+    kernel.quiet("@wb.op\ndef inner(x): return 5 * x", f"wb.save(inner, '{folder}/inner.py');")
+    with wb.Workbench() as bench:
+        assert [op(1) for _, op in sorted(bench.load(folder).ops.items())] == [7, 5, 6]
+    (folder / "inner.py").unlink()
+    kernel.quiet(f"wb.save(also, '{folder}/also.py');")
+    with wb.Workbench() as bench, pytest.raises(wb.LoadError, match="defined in both"):
+        bench.load(folder)
+
+
+def test_a_timed_cell_and_a_table_that_a_decorator_fills_are_saved(kernel, folder):
+    kernel.run("%%time\nSHIFT = 1\ndef shifted(x):\n    return x + SHIFT")
+    kernel.quiet(
+        """
+        TABLE = {}
+        def register(function):
+            TABLE[function.__name__] = function
+            return function
+        @register
+        def double(x): return 2 * x
+        @register
+        def triple(x): return 3 * x
+        @wb.op
+        def apply(x, *, how: str = "triple"): return double(TABLE[how](shifted(x)))
+        """,
+        f"wb.save(apply, '{folder}/apply.py');",
+    )
+    with wb.Workbench() as bench:
+        op = bench.load(folder).ops["apply"]
+        assert (op(1), op(1, how="double")) == (12, 8)

@@ -65,7 +65,7 @@ holder = made.holder()
 
 
 @changes
-def test_an_added_kernel_and_a_graph_warn_once(bench, make, read, change):
+def test_an_added_kernel_gives_way_and_a_graph_is_traced_again(bench, make, read, change):
     script = scope(f"""{make}
 f = wb.op(lambda x: x * {read}, name="f")
 f.kernel("fixed")(lambda x: x * 2)
@@ -73,13 +73,11 @@ scale = wb.op(lambda x, *, k: x * k, name="scale")
 graph = wb.trace(lambda x: scale(x, k={read}), 1.0)
 {change}
 """)
-    for call, words in [("f(1.0)", "fixed kernel still runs"), ("graph(1.0)", "an earlier")]:
-        with pytest.warns(UserWarning, match=words):
-            script.get(call)
-        assert script.get(call) == 2
+    assert script.get("f(1.0), graph(1.0), f.revision") == (3, 3, 1)
+    assert script.get("f.use('fixed')(1.0)") == 2
 
 
-def test_a_cpp_kernel_gets_the_new_shape_and_warns(bench):
+def test_a_cpp_kernel_gets_the_new_shape(bench):
     script = scope("""
 cfg = types.SimpleNamespace(n=2)
 f = wb.op(lambda x: np.ones(cfg.n), name="f")
@@ -88,8 +86,7 @@ f.cpp("void kernel(wb::In<double> x, wb::Out<double> y) { for (int i = 0; i < y.
 """)
     assert len(script.get("f(1.0)")) == 2
     script.run("cfg.n = 3")
-    with pytest.warns(UserWarning, match=r"older than cfg\.n"):
-        assert len(script.get("f(1.0)")) == 3
+    assert len(script.get("f.on('cpp')(1.0)")) == 3
 
 
 @pytest.mark.parametrize("size", [4, 100_000])
@@ -157,11 +154,11 @@ class f:
 """
 
 
-def test_large_data_is_told_of_once_and_running_the_cell_again_reads_it(kernel):
-    kernel.quiet("W = np.ones(100_000)")
-    assert kernel.run(CLASS).count("W is too large to watch") == 1
+def test_large_data_makes_a_new_instance_only_when_it_changes(kernel):
+    kernel.quiet("W = np.ones(1_000_000)", CLASS, "assert f(x) == 2", CLASS, "assert f(x) == 3")
     kernel.quiet(
-        "assert f(x) == 2", CLASS, "assert f(x) == 3", "W *= 10", CLASS, "assert f(x) == 11"
+        "W *= 10",
+        "assert f(x) == 11",
     )
 
 
@@ -269,3 +266,56 @@ def test_a_holder_follows_its_own_arguments_and_no_others(bench):
     assert (first(1.0), second(1.0)) == (11, 21)
     configs[0].k = 30
     assert (first(1.0), second(1.0)) == (31, 22)
+
+
+KEEPERS = [
+    "helper = functools.cache(lambda: {read})\nop = wb.op(lambda x: helper() * x, name='op')",
+    "@wb.op\nclass op:\n def __init__(self): self.k = {read}\n def execute(self, x): return self.k * x",
+]
+
+
+@pytest.mark.parametrize("keeper", KEEPERS)
+@pytest.mark.parametrize(
+    ("start", "read", "change"),
+    [
+        ("os.environ['WB_K'] = '2'", "int(os.environ['WB_K'])", "os.environ['WB_K'] = '3'"),
+        ("os.environ['WB_K'] = '2'", "int(os.getenv('WB_K', 3))", "del os.environ['WB_K']"),
+        ("path.write_text('2')", "int(path.read_text())", "path.write_text('3')"),
+        ("path.write_text('2')", "int(np.loadtxt(path))", "path.write_text('3')"),
+        ("W = np.full(2**21, 2.0)", "W.max()", "W += 1"),
+        ("W = np.full((512, 1024), 2.0).T", "W.max()", "W[:, 77] = 3"),
+        ("W = np.full(10**5, 2.0)", "W.max()", "W[12345] = 3"),
+        ("Q = __import__('collections').deque([2])", "Q[-1]", "Q.append(3)"),
+        (
+            "inner = wb.op(lambda x: 2 * x, name='inner')",
+            "inner(1)",
+            "wb.op(lambda x: 3 * x, name='inner').revision",
+        ),
+    ],
+)
+def test_what_is_kept_follows_the_world(bench, tmp_path, monkeypatch, keeper, start, read, change):
+    monkeypatch.setenv("WB_K", "")
+    script = scope(f"import os\n{start}\n{keeper.format(read=read)}", path=tmp_path / "k")
+    assert script.get("op(1)") == 2
+    script.run(change)
+    assert script.get("op(1), op.revision") == (3, 1)
+
+
+def test_one_element_of_a_huge_array_is_noticed_in_the_next_cell(kernel):
+    kernel.quiet("import functools\nW = np.full(2**21, 2.0)\n" + KEEPERS[0].format(read="W.max()"))
+    assert kernel.run("print(op(1))") == "2.0"
+    kernel.quiet("W[12345] = 3")
+    assert kernel.run("print(op(1))") == "3.0"
+
+
+def test_a_graph_and_a_holder_leave_an_outdated_kernel_at_once(bench):
+    script = scope("""
+W = np.full((), 2.0)
+f = wb.op(lambda x: x * W, name="f")
+f.infer(lambda x: x)
+f.cpp("void kernel(wb::In<double> x, wb::Out<double> y) { y[0] = 2 * x[0]; }")
+graph, holder = wb.trace(f, 1.0), f.holder()
+""")
+    for k, caller in enumerate(["graph", "holder"], 3):
+        script.run(f"f.use('cpp'); {caller}(1.0); W[()] = {k}")
+        assert script.get(f"{caller}(1.0)") == k

@@ -214,3 +214,88 @@ def test_a_long_check_leaves_the_dashboard_alive_and_can_be_cancelled(bench, mon
     for thread in [each for each in threading.enumerate() if each.name == "workbench-task"]:
         thread.join()
     assert "Cancelled" in words(board) and psutil.Process().children() == others
+
+
+def test_the_plot_names_the_kernel_that_each_revision_ran(bench, drawn):
+    op = wb.op(lambda x: x + 0, name="same")
+    op.example(np.ones(3))
+    for k in (2, 3):
+        op.kernel("mine")(lambda x, k=k: k * x)
+        op.revision
+    view = wb.playground(op)
+    assert {name: run["output out"][0] for name, run in drawn[-1].items()} == {
+        "revision 2, kernel mine": 3,
+        "revision 1, kernel mine": 2,
+    }
+    controls(view, "Kernel")[0].value = "python"
+    assert drawn[-1]["revision 2, kernel python"]["output out"][0] == 1
+
+
+@pytest.mark.parametrize("change", ["edit", "rollback", "switch", "write"])
+def test_every_view_follows_what_a_result_depended_on(bench, drawn, change):
+    weights = np.ones(())
+    for k in (1, 2):
+        inner = wb.op(lambda x, *, k=k: k * weights * x, name="inner")
+        inner.revision
+    inner.kernel("other")(lambda x: 7 * weights * x)
+    inner.use("python").revision
+    for shift in (1, 0):
+        outer = wb.op(lambda x, *, shift=shift: inner(x) * (1 + shift), name="a_outer")
+        outer.example(np.ones(2))
+        outer.revision
+    board, view = wb.dashboard(), wb.playground(outer)
+    finish(board, "Check")
+    assert "by at most 2" in words(board) and "out of date" not in words(board)
+    {
+        "edit": lambda: wb.op(lambda x, *, k=5: k * x, name="inner").use("python").revision,
+        "rollback": lambda: inner.rollback(1),
+        "switch": lambda: inner.use("other"),
+        "write": lambda: weights.fill(4),
+    }[change]()
+    now = outer(np.ones(2))[0]
+    assert now != 2
+    eventually(view, lambda: drawn[-1]["revision 2"]["output out"][0] == now)
+    eventually(board, lambda: "out of date" in words(board) and f"most {now:g}" in words(board))
+
+
+def test_the_failing_call_opens_on_its_kernel_until_there_is_a_new_example(bench, drawn):
+    define(bench, 2)
+    op = wb.op(lambda x: x + 0, name="wrong")
+    op.kernel("flawed")(lambda x: np.where(x > 5, 0, x))
+    op.use("python").example(np.ones(3))
+    board = tab(tab(wb.dashboard(), "Playground"), "Ops")
+    within(board, widgets.Select)[0].value = "wrong"
+    finish(board, "Check")
+    button(board, "Open in playground").click()
+    assert list(drawn[-1]) == ["revision 1, kernel flawed"]
+    assert 0 in drawn[-1]["revision 1, kernel flawed"]["output out"]
+    op.example(np.full(5, 9.0))
+    eventually(board, lambda: "revision 1, kernel python" in drawn[-1])
+    assert drawn[-1]["revision 1, kernel python"]["output out"].tolist() == [9] * 5
+
+
+def test_a_pinned_default_holder_shows_on_the_op(bench):
+    op = define(bench, 2)
+    op(1)
+    next(iter(bench.holders.values())).pin()
+    assert "pinned: calls run revision 1" in repr(define(bench, 3))
+
+
+def test_the_leading_indices_pick_a_head(bench, monkeypatch):
+    shown, image = [], plots._image
+    monkeypatch.setattr(plots, "_image", lambda axes, a: (shown.append(a), image(axes, a)))
+    x = np.arange(120.0).reshape(2, 3, 4, 5)
+    view = wb.playground(wb.op(lambda x: x + 0, name="same"), (x,))
+    controls(view, "Leading indices")[1].value = 2
+    assert np.array_equal(shown[0], x[0, 0]) and np.array_equal(shown[-1], x[0, 2])
+
+
+def test_a_result_and_a_reproducer_show_as_html_with_aligned_numbers(bench):
+    report = wb.check(lambda x: 100 * x, np.linspace(-1, 1, 3), reference=lambda x: x)
+    got, expected = (
+        next(line for line in repr(report["reference"]).splitlines() if line.startswith(name))
+        for name in ("  got", "  expected")
+    )
+    assert len(got) == len(expected)
+    assert "white-space:pre;" in report["reference"]._repr_html_()
+    assert "import" in report.reproducer()._repr_html_()

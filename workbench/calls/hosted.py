@@ -126,7 +126,13 @@ class HostedRunner(Runner):
             return None
         if not self.target.is_method and function.__module__.partition(".")[0] == self.host.name:
             return None
-        return OpenForm(self.target.schema, "reference", inspect.signature(function))
+        parameters = list(inspect.signature(function).parameters.values())
+        if self.target.is_method and function is self.program.definition.code:
+            first = parameters[0]  # It gets the module, whatever it calls that.
+            parameters[:1] = [
+                first.replace(name="self") if first.kind < first.VAR_POSITIONAL else first
+            ]
+        return OpenForm(self.target.schema, "reference", inspect.Signature(parameters))
 
     def ignored(self, call: Call) -> set[str]:
         if self._form is None:

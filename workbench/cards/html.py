@@ -20,7 +20,9 @@ from workbench.cards.model import (
     Card,
     Chart,
     Code,
+    Columns,
     Diagram,
+    Entries,
     HeatMap,
     Problem,
     Stack,
@@ -75,7 +77,7 @@ def fragment(*children: str, style: str = "") -> Markup:
 
 def value(shown: Value) -> Markup:
     match shown:
-        case "" | Code("") | Problem(""):
+        case "" | Code("") | Problem("") | Columns(""):
             return Markup()
         case str() | int():
             return element("span", str(shown), style="white-space:pre-wrap")
@@ -86,6 +88,10 @@ def value(shown: Value) -> Markup:
         case Code(text, language):
             style = f"{_BLOCK};background:{WASH};border-radius:4px;padding:6px 10px;margin:3px 0"
             return element("div", highlighting.highlight(text.strip("\n"), language), style=style)
+        case Columns(text):
+            return element("div", text, style=f"{_BLOCK};white-space:pre;overflow-x:auto")
+        case Entries():
+            return join(*(_entry(*each) for each in shown))
         case Problem(text):
             style = f"background:{tint(RED, 0.12)};border-left:3px solid {tint(RED, 1)}"
             style += (
@@ -108,8 +114,18 @@ def value(shown: Value) -> Markup:
             return _table(shown) if shown.rows else value(shown.empty)
 
 
+def _entry(name: str, tags: Tags, shown: Value) -> Markup:
+    head = element("span", f"{name} ", style="display:inline-block;min-width:92px"), value(tags)
+    return element(
+        "div",
+        element("div", *head, style="flex:0 0 190px"),
+        element("div", value(shown), style="flex:1 1 360px;min-width:0"),
+        style="display:flex;flex-wrap:wrap;padding:3px 0",
+    )
+
+
 def _tag(word: str) -> Markup:
-    tone = tint(_TONES.get(word.partition(" ")[0], GREY), 0.24)
+    tone = tint(_TONES.get(word.partition(" ")[0].rstrip(":"), GREY), 0.24)
     shape = "border-radius:9px;padding:1px 8px;font-size:12px;font-weight:400;white-space:nowrap"
     return element("span", word, style=f"background:{tone};{shape}")
 

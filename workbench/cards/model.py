@@ -15,6 +15,12 @@ class Code(NamedTuple):
     language: str = ""
 
 
+class Columns(NamedTuple):
+    """Text whose lines must stay aligned, so that it scrolls and is never wrapped."""
+
+    text: str
+
+
 class Problem(NamedTuple):
     text: str
 
@@ -75,11 +81,29 @@ class Table(NamedTuple):
     empty: str = ""
 
 
+class Entries(list[tuple[str, Tags, "Value"]]):
+    """Named and tagged values. Where there is little room, each goes below its name."""
+
+
 class Stack(list["Value"]):
     """Values, one below the other."""
 
 
-Value = str | int | Tags | Code | Problem | Bar | HeatMap | Diagram | Chart | Table | Stack
+Value = (
+    str
+    | int
+    | Tags
+    | Code
+    | Columns
+    | Problem
+    | Bar
+    | HeatMap
+    | Diagram
+    | Chart
+    | Table
+    | Entries
+    | Stack
+)
 
 
 class Card(NamedTuple):

@@ -1,6 +1,6 @@
 """Cards as plain text, which has no pictures."""
 
-from workbench.cards.model import Bar, Card, Code, Problem, Stack, Table, Tags, Value
+from workbench.cards.model import Bar, Card, Code, Columns, Problem, Stack, Table, Tags, Value
 
 
 def card(shown: Card) -> str:
@@ -22,7 +22,7 @@ def text(value: Value) -> str:
     match value:
         case str() | int():
             return str(value)
-        case Code(words) | Problem(words) | Bar(words):
+        case Code(words) | Columns(words) | Problem(words) | Bar(words):
             return words
         case Tags():
             return ", ".join(value)

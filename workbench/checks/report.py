@@ -13,8 +13,8 @@ from workbench import errors
 from workbench.calls.call import Call
 from workbench.calls.numbers import differences, spell_number, widen
 from workbench.calls.runner import Arguments, Runner
-from workbench.cards import plain
-from workbench.cards.model import Card, Code, HeatMap, Shown, Stack, Table, Tags, Value
+from workbench.cards import html, plain
+from workbench.cards.model import Card, Code, Columns, Entries, HeatMap, Shown, Stack, Tags, Value
 from workbench.checks import reproducer
 from workbench.checks.coverage import Coverage
 from workbench.checks.findings import Finding, Scales
@@ -37,7 +37,7 @@ def sentence(words: str) -> str:
 
 
 @dataclass(repr=False, eq=False)
-class Failure(text.Suggesting):
+class Failure(Shown, text.Suggesting):
     """One way in which an op fails a check.
 
     Attributes
@@ -97,9 +97,9 @@ class Failure(text.Suggesting):
         tensors = self._call.tensors.items() if self._call else ()
         return {label: each for label, each in tensors if each.role != "state"}
 
-    def _evidence(self) -> str:
+    def _evidence(self) -> Stack:
         if not self._spelled:
-            return ""
+            return Stack()
         lines = [f"Case: {self._spelled}"]
         lines += [f"Unlike the example: {self._apart}"] if self._apart else []
         inputs = list(self._inputs().items())[:_MOST_SHOWN]
@@ -111,10 +111,18 @@ class Failure(text.Suggesting):
         if got is not None and got.size > _MOST_SHOWN and got.shape == arrays["expected"].shape:
             worst = int(differences(got, arrays["expected"]).argmax())
             start = worst - worst % _MOST_SHOWN
-        for name, array in arrays.items():
-            is_alike = got is not None and array.shape == got.shape
-            lines.append(f"  {name:{width}}  {_spell(array, start if is_alike else 0)}")
-        return "\n".join(lines)
+        alike = [k for k, each in arrays.items() if got is not None and each.shape == got.shape]
+        numbers = {k: _numbers(each, start if k in alike else 0) for k, each in arrays.items()}
+        widths = [max(map(len, each)) for each in zip(*(numbers[k] for k in alike), strict=True)]
+        numbers |= {k: list(map(str.rjust, numbers[k], widths)) for k in alike}
+        rows = (
+            f"  {k:{width}}  {_spell(each, numbers[k], start if k in alike else 0)}"
+            for k, each in arrays.items()
+        )
+        return Stack([Code("\n".join(lines)), Columns("\n".join(rows))])
+
+    def _card(self) -> Card:
+        return Card("failure", body=Stack([self.message, self._evidence(), *self._pictures()]))
 
     def _pictures(self) -> list[Value]:
         small, large = self._finding.picture, self._pattern
@@ -135,10 +143,10 @@ class Failure(text.Suggesting):
         return {"message": self.message, "case": case if call else None}
 
     def __repr__(self) -> str:
-        return f"{self.message}\n{self._evidence()}".strip()
+        return f"{self.message}\n{plain.text(self._evidence())}".strip()
 
 
-class Result(text.Suggesting):
+class Result(Shown, text.Suggesting):
     """The outcome of one check.
 
     Attributes
@@ -176,12 +184,15 @@ class Result(text.Suggesting):
         parts = (
             [
                 f"Also: {each.message}" if index else each.message,
-                Code(each._evidence()),
+                each._evidence(),
                 *each._pictures(),
             ]
             for index, each in enumerate(self.failures)
         )
         return Stack([each for part in parts for each in part] or [self.message])
+
+    def _card(self) -> Card:
+        return Card("check", self.name, status=[self.status], body=self._stack())
 
     def _to_dict(self) -> dict[str, Any]:
         failures = [each._to_dict() for each in self.failures]
@@ -257,7 +268,7 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
             failure._is_example,
         )
         try:
-            return reproducer.script(self._origin, failure._runner, failed)
+            return _Script(reproducer.script(self._origin, failure._runner, failed))
         except Unwritable as error:
             raise errors.UnsupportedError(
                 f"[{self._op}] no script can be written: {error}."
@@ -317,9 +328,8 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         status = (
             f"failed {', '.join(self.failed)}" if self.failed else "ok" if self.ok else self.status
         )
-        rows: list[list[Value]] = [[name, Tags([r.status]), r._stack()] for name, r in self.items()]
-        rows += [[label, "", Stack(lines)] for label, lines in self._scope().items() if lines]
-        body = Table(("check", "status", "what it found"), rows)
+        body = Entries((name, Tags([r.status]), r._stack()) for name, r in self.items())
+        body += [(label, Tags(), Stack(lines)) for label, lines in self._scope().items() if lines]
         return Card("check of", self._op, f"revision {self._revision}", [status], body=body)
 
     def __repr__(self) -> str:
@@ -328,7 +338,8 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         for name, result in self.items():
             status = result.status.upper() if result.status == "failed" else result.status
             parts = result._details().splitlines()
-            first, *rest = (line for part in parts for line in textwrap.wrap(part, 84 - width))
+            wrapped = ([p] if p[:1] == " " else textwrap.wrap(p, 84 - width) for p in parts)
+            first, *rest = (line for each in wrapped for line in each)
             fields[name] = Stack(
                 [f"{status:{width}}  {first}", *(f"{'':{width}}  {x}" for x in rest)]
             )
@@ -337,8 +348,21 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         return plain.card(self._card()._replace(fields=fields, body=""))
 
 
-def _spell(array: Array, start: int) -> str:
-    numbers = [spell_number(each) for each in array.flat[start : start + _MOST_SHOWN]]
+class _Script(str):
+    """Python source, which a notebook shows as such."""
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return html.fragment(html.value(Code(str(self), "python")))
+
+
+def _numbers(array: Array, start: int) -> list[str]:
+    return [spell_number(each) for each in array.flat[start : start + _MOST_SHOWN]]
+
+
+def _spell(array: Array, numbers: list[str], start: int) -> str:
     if array.size > _MOST_SHOWN:
         before, after = (
             [f"... {start} more"] if start else [],

@@ -17,6 +17,7 @@ class Kind(enum.IntEnum):
     BYTES = 5  # place.tobytes() == expected, for a NumPy array
     EQUAL = 6  # place == expected
     ABSENT_ATTRIBUTE = 7  # not hasattr(place, key)
+    RESULT = 8  # key(place) == expected
 
 
 class Probe(NamedTuple):
@@ -38,3 +39,7 @@ def item(place: Any, key: Any, value: Any, label: str = "") -> Probe:
 def attribute(place: Any, key: str, value: Any, label: str = "") -> Probe:
     kind = Kind.ABSENT_ATTRIBUTE if value is MISSING else Kind.ATTRIBUTE
     return Probe(kind, place, key, value, label)
+
+
+def result(function: Any, value: Any, label: str) -> Probe:
+    return Probe(Kind.RESULT, value, function, function(value), label)

@@ -3,20 +3,22 @@
 import functools
 import hashlib
 import inspect
-from collections.abc import Collection, Iterable, Mapping
+import os
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.code import digests, origins, probes, wrappers
+from workbench.code import digests, origins, probes, samples, wrappers
 from workbench.code.bytecode import Read, usage_of
-from workbench.code.digests import LARGE_BYTES, Digest, Opaque
+from workbench.code.digests import Digest, Opaque
 from workbench.code.objects import attributes, callables, is_plain, unknown_wrapper
 from workbench.code.probes import MISSING, Kind, Probe
 from workbench.code.snapshot import contents, imported_by
 
-# Each call pays for the probes: about 10 ns for one, and 3 us for the most bytes.
+# Each call pays for the probes: about 10 ns for one, and 40 us for the most bytes.
+_MOST_BYTES, _LEAST_SAMPLED = 2**20, 2**14
 _MOST_PROBES = 1000
 _MOST_ITEMS = 10_000
 _FEW_ITEMS = 32
@@ -109,7 +111,7 @@ class Walk:
             return False
         if place not in self.places and place not in self._shared:
             self.facts.setdefault(label, set()).add(
-                text if text == ABSENT else f"{probe.key!r} {text}"
+                text if text == ABSENT else f"{_spell(probe.key)} {text}"
             )
             self.probes += [probe] if ask else []
         self.places.add(place)
@@ -134,7 +136,7 @@ class Walk:
             return self._token((value.func, value.args, *value.keywords.items()))
         if isinstance(value, type | ModuleType):
             return value.__name__
-        if isinstance(value, np.ndarray | list | dict | set) or digests.is_tensor(value):
+        if isinstance(value, np.ndarray) or digests.is_tensor(value) or _is_mutable_data(value):
             return kind.__name__
         return kind.__name__ if is_plain(value) else self._digest(value)
 
@@ -147,7 +149,9 @@ class Walk:
     def _take(self, probe: Probe, steps: tuple[Any, ...], stored_as: str = "") -> None:
         """Probe a variable, attribute or item, and go on along the steps from its value."""
         value = probe.expected
-        if isinstance(value, ModuleType) and not origins.is_users(vars(value)):
+        if value is os.environ or (
+            isinstance(value, ModuleType) and not origins.is_users(vars(value))
+        ):
             return
         holds = stored_as and not steps and isinstance(value, np.ndarray | list | dict | set)
         if self.note(probe, f"at {id(value)}" if holds else self._token(value)):
@@ -262,6 +266,26 @@ class Walk:
             self._class(kind, value, label)
         elif callable(value):
             self.whole(inspect.getattr_static(value, "__wrapped__", None), label)
+        elif _is_mutable_data(value):
+            self._installed_data(value, label + INSIDE)
+
+    def _installed_data(self, value: Any, label: str) -> None:
+        is_small = value.__sizeof__() <= _MOST_BYTES // 16
+        probe = probes.result(_pickled, value, label)
+        self.note(probe, probe.expected, ask=is_small)
+        if not is_small:
+            self._on_occasions(label)
+
+    def _on_occasions(self, label: str) -> None:
+        """Have the data read again in each cell, and after each step of an optimizer."""
+        if label not in self._ignored:
+            self.probes.append(
+                probes.attribute(samples.Occasions, "count", samples.Occasions.count)
+            )
+
+    def environment(self, mentions: Collection[str]) -> dict[str, str]:
+        """Return the variables that count for a function which has those strings in it."""
+        return dict(os.environ)
 
     def _take_or_skip(self, probe: Probe, owner: Any, label: str) -> None:
         if len(self.probes) < _MOST_PROBES:
@@ -301,21 +325,33 @@ class Walk:
     def array(self, value: Any, label: str) -> None:
         if (id(value), None) in self._shared or label in self._ignored:
             return
-        memory = value if isinstance(value, np.ndarray) else digests.tensor_bytes(value)
+        is_tensor = not isinstance(value, np.ndarray)
+        memory = digests.tensor_bytes(value) if is_tensor else value
         layout = f"{value.dtype} {tuple(value.shape)} "
-        if memory is not None and self._bytes + memory.nbytes <= LARGE_BYTES:
+        if is_tensor:
+            self.note(probes.result(samples.placement, value, label), str(value.device))
+        if memory is not None and (
+            self._bytes + memory.nbytes <= _MOST_BYTES
+            or memory.nbytes < _LEAST_SAMPLED
+            or memory.dtype.hasobject
+        ):
             self._bytes += memory.nbytes
             data = np.ndarray.tobytes(memory)
             text = layout + hashlib.sha256(data).hexdigest()
             self.note(Probe(Kind.BYTES, memory, None, data, label), text)
-        elif memory is not value and (version := digests.tensor_version(value)) is not None:
-            probe = Probe(Kind.EQUAL_ATTRIBUTE, value, "_version", version, label)
-            self.note(probe, f"{self._digest(value)} {version}")
         else:
-            self.note(Probe(Kind.BYTES, value, None, b"", label), self._digest(value), ask=False)
-            if memory is None or memory.flags.writeable:
-                self.unwatched[label.removesuffix(INSIDE)] = value
+            self._large_array(value, memory, label, layout)
         self.places.add((id(value), None))
+
+    def _large_array(self, value: Any, memory: Any, label: str, layout: str) -> None:
+        """Each call compares a sample of it. Whenever that or anything else fails, all is read."""
+        if memory is not value:
+            samples.count_optimizer_steps()
+            self.note(probes.result(digests.tensor_version, value, label), layout)
+        words = np.empty(0) if memory is None else samples.sample(samples.span(memory))
+        probe = Probe(Kind.BYTES, words, None, words.tobytes(), label)
+        self.note(probe, f"{layout}{samples.checksum(value)}")
+        self._on_occasions(label)
 
     def _function(self, function: Any, owner: Any, label: str) -> None:
         """`owner` is its first argument, if that is known. A class stands for any instance."""
@@ -329,6 +365,12 @@ class Walk:
                 self._member(inner, owner, label) if owner is not MISSING else self.whole(inner, "")
             return
         usage, names = usage_of(code), code.co_varnames[: code.co_argcount]
+        if usage.mentions & {"environ", "getenv"}:
+            table = vars(os.environ)[
+                "_data"
+            ]  # Going through the mapping would be 100 times slower.
+            probe = Probe(Kind.EQUAL, table, id(code), dict(table), "os.environ")
+            self.note(probe, repr(sorted(self.environment(usage.mentions).items())))
         defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
         defaults |= function.__kwdefaults__ or {}
         for variable, (place, name) in imported_by(function).items():
@@ -353,3 +395,17 @@ class Walk:
                     self._along(given[name], steps, name, read.stored_as)
             elif name in defaults:
                 self._along(defaults[name], steps, name, read.stored_as)
+
+
+def _is_mutable_data(value: Any) -> bool:
+    """By Python's convention, such data has no hash, unlike a logger or a generator of numbers."""
+    is_fixed = type(value).__module__.startswith("jax")
+    return not (isinstance(value, Hashable) or is_fixed or value is os.environ)
+
+
+def _pickled(value: Any) -> str:
+    return digests.digest(value).text
+
+
+def _spell(key: Any) -> str:
+    return getattr(key, "__name__", None) or repr(key)

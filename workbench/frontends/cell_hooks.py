@@ -7,7 +7,8 @@ from types import FrameType
 from typing import Any
 
 from workbench import _native, errors
-from workbench.loading import imported, reads
+from workbench.code import opening, samples
+from workbench.loading import imported
 from workbench.loading.following import followers
 from workbench.runtime import catalog
 from workbench.runtime.cells import Cell, notebook
@@ -17,7 +18,7 @@ class CellHooks:
     def __init__(self, shell: Any) -> None:
         self._shell = weakref.proxy(shell)
         self._by_thread = threading.local()
-        reads.install()
+        opening.install()
         notebook.autoreloads = self._autoreloads
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
@@ -74,6 +75,7 @@ class CellHooks:
                 with notebook.gate:
                     notebook.running.append(cell)
                     notebook.started += 1
+                    samples.Occasions.note()
                 break
             except KeyboardInterrupt:  # The user is tired of waiting for a background reload.
                 for follower in list(followers):

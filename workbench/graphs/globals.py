@@ -1,4 +1,4 @@
-"""The data that a traced function read. A graph keeps what it was, and must say if it changes."""
+"""The data that a traced function read. A graph is traced again when it changes."""
 
 import dis
 import functools
@@ -28,13 +28,24 @@ class _Traced(Walk):
         return id(value) in self._held or isinstance(value, Opaque)
 
 
-def watch(function: Callable[..., Any], constants: list[Any]) -> Watch:
+def watch(function: Callable[..., Any], constants: list[Any], homes: list[Any]) -> Watch:
     """The graph holds the very arrays in `constants`, and so sees the writes to them."""
     held = {id(each) for array in constants for each in (array, array.base) if each is not None}
+    return Watch(functools.partial(_Traced, function, held, homes), _loop_variables(function))
+
+
+def homes_of(function: Any) -> list[dict[str, Any]]:
+    """Return the globals of the modules that have the function under its own name."""
     name = getattr(function, "__name__", "")
     modules = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
-    homes = [home for home in modules if home.get(name) is function]
-    return Watch(functools.partial(_Traced, function, held, homes), _loop_variables(function))
+    return [home for home in modules if home.get(name) is function]
+
+
+def newest(function: Any, homes: list[dict[str, Any]]) -> Any:
+    """Return the function as it was last defined. Its name may stand for something else by now."""
+    bound = (home.get(function.__name__) for home in homes)
+    alike = (f for f in bound if inspect.isfunction(f) and f.__name__ == function.__name__)
+    return next((each for each in alike if each is not function), function)
 
 
 def _loop_variables(function: Any) -> set[str]:

@@ -15,7 +15,6 @@ from workbench.graphs.showing import drawn, input_names, listed
 from workbench.graphs.tracing import Trace
 from workbench.graphs.values import Number, map_leaves, match_leaves
 from workbench.live import text
-from workbench.runtime import looking
 from workbench.runtime.events import some
 from workbench.runtime.locks import Lock, uninterrupted
 from workbench.schema import arrays
@@ -41,13 +40,14 @@ def trace(fn: Callable[..., Any], /, *arrays_or_specs: Any) -> "Graph":
 
 
 class Graph(Shown, text.Suggesting):
-    """Op calls in program order, made by `wb.trace`. It follows edits and new input shapes."""
+    """Op calls in program order, made by `wb.trace`. It follows edits, data and input shapes."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.__wrapped__ = function
         self._name = getattr(function, "__name__", type(function).__name__)
         self._lock = Lock()
         self._plan: Plan | None = None
+        self._is_outdated, self._homes = False, globals.homes_of(function)
         counter = itertools.count()
         self._layout = tuple(map_leaves(lambda _: Place(next(counter)), a) for a in arguments)
         self._flat = all(type(part) is Place for part in self._layout)
@@ -70,10 +70,9 @@ class Graph(Shown, text.Suggesting):
     def __call__(self, /, *arrays: Any) -> Any:
         """Run it. The arguments are laid out as those that it was traced with."""
         if _native.is_recording():  # Inside another trace, its calls become that one's nodes.
-            trace = self._open_plan().trace
+            trace = self._current_plan().trace
             if trace.reads_specs:
                 return self.__wrapped__(*arrays)
-            self._warn_of_changed_globals()
             return trace.replay(self._leaves(arrays))
         plan, _, results = self._run(arrays, tape=False)
         return plan.nest(results)
@@ -114,19 +113,24 @@ class Graph(Shown, text.Suggesting):
             raise StaleError(f"The graph of {self._name} is closed. Trace it again.")
         return self._plan
 
-    def _warn_of_changed_globals(self) -> None:
-        if not looking.active() and (changed := self._globals.take_changed()):
-            errors.warn(
-                f"The graph of {self._name} was traced with an earlier {some(changed)}, and "
-                "follows only edits to ops. Trace it again."
+    def _current_plan(self) -> Plan:
+        """Trace the function again first, if it or data that it read has changed."""
+        plan = self._open_plan()
+        if self._globals.take_changed():
+            self.__wrapped__, self._is_outdated = (
+                globals.newest(self.__wrapped__, self._homes),
+                True,
             )
+        if self._is_outdated:
+            with self._lock:
+                plan, self._is_outdated = self._retrace(plan.trace.specs), False
+        return plan
 
     def _run(
         self, arguments: tuple[Any, ...], *, tape: bool
     ) -> tuple[Plan, Tape | None, list[Any]]:
-        plan = self._open_plan()
+        plan = self._current_plan()
         inputs = self._inputs(self._leaves(arguments), plan.mutated)
-        self._warn_of_changed_globals()
         if plan.native.pending:
             for node in plan.trace.nodes:
                 node.holder._route()
@@ -200,7 +204,7 @@ class Graph(Shown, text.Suggesting):
             trace.run(self.__wrapped__)
             trace.names = input_names(self.__wrapped__, self._layout)
             plan = Plan(trace, trace.bindings)
-            self._globals = globals.watch(self.__wrapped__, plan.constants)
+            self._globals = globals.watch(self.__wrapped__, plan.constants, self._homes)
             self._plan = plan
         finally:
             if collecting:

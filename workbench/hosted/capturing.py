@@ -11,8 +11,9 @@ from typing import Any
 from workbench import errors
 from workbench.code.digests import torch_module
 from workbench.code.probes import MISSING
-from workbench.errors import DefinitionError, suggest
+from workbench.errors import DefinitionError, UnsupportedError, suggest
 from workbench.hosted import defining
+from workbench.hosted.rebinding import Rebinder
 from workbench.live.op import Op
 from workbench.live.workbench import current
 from workbench.runtime.events import some
@@ -39,12 +40,25 @@ class Capture:
     def release(self) -> None:
         """Where something else has been put since, that stays."""
         for owner, name, before, stand_in in self._places:
+            if hasattr(stand_in, "_captured_as") and inspect.isfunction(stand_in):
+                _give_back(stand_in)
             if vars(owner).get(name) is stand_in:
                 delattr(owner, name) if before is MISSING else setattr(owner, name, before)
         for module, name in _globals_that_are(self.op) if self._places else ():
             if name == self.name and module.__name__ != "__main__":  # It has imported it since.
                 setattr(module, name, self.original)
         self._places, self.op._lineage.capture = [], None
+        _forget_compiled_callers()
+
+    def take_over(self, earlier: "Capture") -> None:
+        """Keep the instances of a class that has been defined again on the op."""
+        if not (self.is_method and earlier.is_method):
+            return earlier.release()
+        self._places += earlier._places
+        if "__class__" in getattr(self.original, "__code__", _stand_in.__code__).co_freevars:
+            for each in _instances(earlier.owner):  # Or `super()` would refuse them.
+                each.__class__ = self.owner if type(each) is earlier.owner else type(each)
+        return None
 
     def require(self, kernel: str, function: Any) -> None:
         """Raise if a kernel asks for something that none of the class's instances has."""
@@ -115,16 +129,46 @@ def capture(owner: Any, name: str | None = None) -> Op:
         ) from None
     op = defining.define(library, original, title, is_method=is_method)
     lineage = op._lineage
+    made = Capture(op, owner, name, original, is_method=is_method)
     if lineage.capture:  # Its class or module has been defined again.
-        lineage.capture.release()
-    lineage.capture = made = Capture(op, owner, name, original, is_method=is_method)
+        made.take_over(lineage.capture)
+    lineage.capture = made
     reference = KeptExample(Note(REFERENCE, original), made, own=False)
     others = (each for each in lineage.given if not isinstance(each.giver, Capture))
     lineage.given = [reference, *others]
-    made.put(owner, name, _stand_in(op, owner, name, original))
+    made.put(owner, name, stand_in := _stand_in(op, owner, name, original))
     if isinstance(owner, ModuleType):
         _reach_importers(made)
+    if is_method:
+        made.put(owner, "__prepare_scriptable__", _refuse_scripting)
+        _reach_wrapped(owner, original, stand_in)
+    _forget_compiled_callers()
     return op
+
+
+def _reach_wrapped(owner: type, original: Any, stand_in: Any) -> None:
+    def is_old(value: Any) -> bool:
+        """It may be the stand-in of an earlier capture, too."""
+        is_stand_in = inspect.isfunction(value) and "_captured_as" in vars(value)
+        return (value.__wrapped__ if is_stand_in else value) is original
+
+    rebinder = Rebinder(is_old, stand_in)
+    for instance in _instances(owner):
+        rebinder.rebind(instance)
+
+
+def _forget_compiled_callers() -> None:
+    """Dynamo does not guard a class's methods, so it would go on running the one that it saw."""
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()
+
+
+def _refuse_scripting(module: Any) -> None:
+    raise UnsupportedError(
+        f"TorchScript cannot take {type(module).__name__} while wb.capture has replaced its "
+        "forward, since a script would never follow the op. Call op.release() first, or use "
+        "torch.compile."
+    )
 
 
 def in_force() -> list[tuple[type, Op]]:
@@ -209,6 +253,12 @@ def _stand_in(op: Op, owner: Any, name: str, original: Any) -> Any:
     vars(method)["_captured_as"] = op
     takes_self = not isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod)
     return method if takes_self else staticmethod(method)
+
+
+def _give_back(method: Any) -> None:
+    """Make a stand-in call the original, for the wrappers that have taken hold of it."""
+    (cell,) = method.__closure__
+    cell.cell_contents, method._captured_as = method.__wrapped__, None
 
 
 def _globals_that_are(value: Any) -> list[tuple[ModuleType, str]]:

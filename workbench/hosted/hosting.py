@@ -201,6 +201,7 @@ def _register(revisions: Sequence[tuple[Twin, Program]]) -> Op:
         program = Program(Fingerprint.of(twins.assemble(op.name, {"twin": twin})), original.number)
         program.trial, program.parent = original.trial, original.parent
         bench._catalog.swap([Step(op._lineage, program, None)])
-        program.chosen = original.chosen
+    for program, (_, original) in zip(op._lineage.history, revisions, strict=True):
+        program.chosen = original.chosen  # Only now, since each swap resets the one before.
         program.native.choose(original.chosen)
     return op

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from workbench.live.op import Op
 
@@ -28,6 +28,21 @@ class HostedOp(Op):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._current.run(*args, **kwargs)
+
+    @property
+    def apply(self) -> Self:
+        """The op itself, if it was made from an `autograd.Function`, which is called this way."""
+        if not self._is_of_class():
+            raise AttributeError("apply")
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A method that is put on the op goes to its class, as it would with no decorator."""
+        is_method = isinstance(value, staticmethod) and self._is_of_class()
+        setattr(self.__wrapped__, name, value) if is_method else super().__setattr__(name, value)
+
+    def _is_of_class(self) -> bool:
+        return isinstance(self.__wrapped__, type)
 
     def _find(self, name: str) -> Callable[..., Any]:
         if name != "run":

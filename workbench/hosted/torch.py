@@ -298,18 +298,24 @@ class _Torch(Host):
         # Importing the compiler takes seconds, which a check's worker would pay each time.
         is_spared = isolation.is_worker() and "torch._dynamo" not in sys.modules
         in_graph, remember = (_call_by_key, _remember) if is_spared else _for_dynamo()
-        fixed = modules.of(target.code)
+        fixed, own_of = modules.of(target.code), modules.arrays if direct else modules.operands
 
         def run(*args: Any, **kwargs: Any) -> Any:
             module = args[0] if is_method else fixed
             if not is_compiling():
-                return call(args, kwargs, modules.arrays(module), False)
+                if torch.jit.is_tracing():
+                    raise UnsupportedError(
+                        f"[{target.name}] torch.jit.trace cannot record an added kernel or a "
+                        "Triton launch. Call op.release() or op.use('python') first, or use "
+                        "torch.compile."
+                    )
+                return call(args, kwargs, own_of(module), False)
             if direct and any(isinstance(each, torch.Tensor) and each.is_cuda for each in args):
                 return direct(*args, **kwargs)
             # Dynamo guards the module's numbers because they are passed.
             numbers = [] if module is None else modules.numbers(module)
             first = remember(module) if is_method else 0
-            return in_graph(key, first, args[is_method:], kwargs, modules.arrays(module), numbers)
+            return in_graph(key, first, args[is_method:], kwargs, own_of(module), numbers)
 
         return run
 

@@ -321,7 +321,8 @@ def _inputs_taken(twin: Twin, names: list[str]) -> list[int]:
     inputs, count = twin.layout.inputs, len(twin.layout.inputs) - len(twin.layout.own)
     wanted = names[count - len(twin.mutated & {*inputs[:count]}) :]
     lacking = [name for name in wanted if name not in inputs[count:]]
-    if lacking and twin.layout.own and len(wanted) != len(twin.layout.own):
+    is_misplaced = any(name in twin.target.host.extras(twin.target.code) for name in lacking)
+    if lacking and twin.layout.own and (is_misplaced or len(wanted) != len(twin.layout.own)):
         raise lacks(twin.target.name, "C++ kernel", lacking[0], inputs)
     return list(range(len(inputs))) if lacking else [*range(count), *map(inputs.index, wanted)]
 

@@ -41,7 +41,7 @@ class Diff(Shown):
             call = f"example {number}: {new.name}{example}"
             for remark, backends in _pairs(old, new).items():
                 sides = zip((old, new), backends, strict=True)
-                results = (_run(lineage, *side, example) for side in sides)
+                results = (run(lineage, *side, example) for side in sides)
                 self._examples[call + remark] = _compare(*results)
 
     def _card(self) -> Card:
@@ -70,7 +70,7 @@ def _pairs(old: Program, new: Program) -> dict[str, tuple[str | None, str | None
     return {"": (None, None), **{f", on {name}": (name, name) for name in others}}
 
 
-def _run(
+def run(
     lineage: Lineage, program: Program, backend: str | None, example: Example
 ) -> Results | Exception:
     """Outputs, mutated inputs and gradients. A fresh holder keeps the user's state out of it."""
@@ -79,7 +79,7 @@ def _run(
             twin = hosting.twin_op([program], example)
         except Exception as error:
             return error
-        return _run(twin._lineage, twin._program(), backend, twin._lineage.examples[0])
+        return run(twin._lineage, twin._program(), backend, twin._lineage.examples[0])
     schema = program.definition.schema
 
     def call() -> Results:
@@ -121,7 +121,7 @@ def _compare(old: Results | Exception, new: Results | Exception) -> list[str]:
     if isinstance(old, Exception) or isinstance(new, Exception):
         return [f"before: {_outcome(old)}", f"after:  {_outcome(new)}"]
     names = dict.fromkeys([*old, *new])
-    movements = [f"{name}: {_movement(old.get(name), new.get(name))}" for name in names]
+    movements = [f"{name}: {movement(old.get(name), new.get(name))}" for name in names]
     return movements or ["no outputs"]
 
 
@@ -131,7 +131,7 @@ def _outcome(result: Results | Exception) -> str:
     return ", ".join(f"{name} {describe(array)}" for name, array in result.items())
 
 
-def _movement(old: Array | Exception | None, new: Array | Exception | None) -> str:
+def movement(old: Array | Exception | None, new: Array | Exception | None) -> str:
     if isinstance(old, Exception) or isinstance(new, Exception):
         return f"raises {_outcome(new)}" if isinstance(new, Exception) else "no longer raises"
     if old is None or new is None:

@@ -31,6 +31,7 @@ def _choice(program: Program) -> str:
     """Which kernel a plain call runs, and why."""
     if len(program.backends) < 2:
         return ""
+    program.kept.review_choice()
     return ", ".join(choose(program.definition, list(changed_originals(program))))
 
 
@@ -73,7 +74,12 @@ def failed_reloads(lineage: Lineage) -> list[str]:
 
 def state(lineage: Lineage, program: Program) -> Tags:
     """A few words on whether the current revision is all that the user would hope."""
+    default = lineage.default_holder
+    held = default.peek() if default and default.pinned and not default.closed else None
     remarks = {
+        f"pinned: calls run revision {held and held.program.number}": bool(
+            held and held.program is not program
+        ),
         "failed reload": bool(failed_reloads(lineage)),
         "rolled back": lineage.rolled_back,
         "rule older than kernel": any(r.outdated for r in program.definition.rules.values()),

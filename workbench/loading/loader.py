@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from workbench import errors
+from workbench.code import opening
 from workbench.errors import LoadError
-from workbench.loading import discovery, ordinary, reads
+from workbench.loading import discovery, ordinary
 from workbench.loading.disk import Disk
 from workbench.loading.generation import Generation
 from workbench.loading.source import Attempt, SourceState
@@ -96,7 +97,7 @@ class Loader:
 
     def build(self, attempt: Attempt) -> None:
         self._building.append(attempt.source)
-        reads.install()
+        opening.install()
         try:
             with self.activate():
                 attempt.build()

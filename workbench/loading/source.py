@@ -114,6 +114,8 @@ class Attempt:
         claims, examples = {}, load.examples()
         for run in runs:
             for name in run.definitions:
+                if name in claims and run.has_copy(name):
+                    continue
                 if name in old and name not in touched:
                     claims[name] = old[name]
                     continue

@@ -11,7 +11,7 @@ from workbench.live.op import Op
 from workbench.runtime.examples import Example
 
 
-class Call(text.Suggesting):
+class Call(Shown, text.Suggesting):
     """A recorded call.
 
     Attributes
@@ -53,6 +53,15 @@ class Call(text.Suggesting):
 
     def _place(self) -> str:
         return f"call {self._number}" + (self._layer and f", in {self._layer}")
+
+    def _card(self) -> Card:
+        fields: dict[str, Value] = {
+            "signature": Code(f"{self.op.name}{self._example}"),
+            "count": self.count,
+            "error": "" if self.error is None else f"{self.error:.3g} of the largest value",
+            "trouble": Problem(self._trouble),
+        }
+        return Card("recorded call of", self.op.name, self._place(), fields=fields)
 
     def __repr__(self) -> str:
         error = "" if self.error is None else f", error {self.error:.3g}"

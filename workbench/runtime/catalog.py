@@ -128,6 +128,8 @@ class Catalog:
             if self.file_run() or lineage.name in self._drafts:
                 return self.attach(lineage, Use(name))
             program = self._registered(lineage)  # In place, so that a rollback goes on.
+            for stand_in in program.kept.stand_ins.values():
+                stand_in.watch.take_changed()  # The user has chosen with the data as it is now.
             definition = program.definition.attach(Use(name), own=False)
             fingerprint = replace(program.fingerprint, definition=definition)
             program.adopt(fingerprint, frozen=program.frozen)

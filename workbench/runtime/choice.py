@@ -27,7 +27,10 @@ def choose(definition: Definition, older_than: list[str] | None = None) -> tuple
         name, why = names[0], f"in preference to {' and '.join(names[1:])}"
     elif added[-1].outdated:
         since = f"the {added[0].value.label} was" if len(added) == 1 else "the other kernels were"
-        name, why = names[0], f"because it has changed since {since} added"
+        name, why = (
+            names[0],
+            f"because it, or data that only it reads, has changed since {since} added",
+        )
     else:
         name, why = names[0], f"because the {added[-1].value.label} needs an infer rule"
     if older_than:

@@ -12,8 +12,12 @@ from workbench.errors import LoadError
 from workbench.kernels.base import Attachable
 from workbench.runtime.definition import Definition
 from workbench.runtime.examples import Example, Note
+from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.hooks import Hook
 from workbench.runtime.program import Program
+
+#: A saved module's list of the ops that it has only because its own ops call them.
+COPIES = "__copied_ops__"
 
 
 @dataclass(eq=False)
@@ -27,6 +31,9 @@ class FileRun:
     attached: list[tuple[str, Attachable]] = field(default_factory=list)
     examples: list[tuple[str, Example | Note]] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
+
+    def has_copy(self, name: str) -> bool:
+        return name in self.namespace.get(COPIES, ())
 
     @property
     def names(self) -> set[str]:
@@ -81,7 +88,7 @@ class Load:
 
     def attach(self, run: FileRun, name: str, value: Attachable) -> None:
         value.fit(self.definition(name).schema)
-        if self._definers[name] == [run]:
+        if run in self._definers[name] and (self._definers[name] == [run] or self._has_copy(name)):
             run.definitions[name] = run.definitions[name].attach(value, own=True)
         else:
             run.attached.append((name, value))
@@ -89,13 +96,26 @@ class Load:
         self.previews.pop(name, None)
 
     def definition(self, name: str) -> Definition:
-        written = [run.definitions[name] for run in self._definers[name]]
+        written = [run.definitions[name] for run in self._owners(name)]
         parts = {kind: part for each in written for kind, part in each.parts.items()}
         attached = {label: a for each in written for label, a in each.attached.items()}
         definition = replace(written[0], attached=attached).with_parts(parts)
         for value in self._attached.get(name, ()):
             definition = definition.attach(value, own=True)
         return definition
+
+    def _has_copy(self, name: str) -> bool:
+        return any(run.has_copy(name) for run in self._definers[name])
+
+    def _owners(self, name: str) -> list[FileRun]:
+        """Return the files whose definitions count. If all have copies, those must agree."""
+        first, *others = runs = self._definers[name]
+        if owners := [run for run in runs if not run.has_copy(name)]:
+            return owners
+        digests = [Fingerprint.of(run.definitions[name]).first.digest for run in others and runs]
+        if differing := [run for run, d in zip(runs, digests, strict=False) if d != digests[0]]:
+            raise claimed_twice(name, first.path, differing[0].path)
+        return [first]
 
     def examples(self) -> defaultdict[str, list[Example | Note]]:
         found = defaultdict(list)
@@ -108,7 +128,8 @@ class Load:
         # One file may be reached both directly and through a link.
         others = [other for other in self._definers.get(name, ()) if other.path != run.path]
         for other in others:
-            if not definition.complements(other.definitions[name]):
+            is_copy = run.has_copy(name) or other.has_copy(name)
+            if not (is_copy or definition.complements(other.definitions[name])):
                 raise claimed_twice(name, other.path, run.path)
         self._definers[name] = [*others, run]
 

@@ -6,12 +6,13 @@ The core asks the probes before each use. A change makes no revision.
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from workbench import _native, errors
-from workbench.code import origins, wrappers
+from workbench.code import opening, origins, probes, wrappers
 from workbench.code.bytecode import usage_of
 from workbench.code.digests import digest_beside
 from workbench.code.objects import UnknownWrapper, is_plain
@@ -21,6 +22,7 @@ from workbench.code.walk import Method, Walk
 from workbench.code.watch import Watch
 from workbench.code.wrappers import Wrapper
 from workbench.runtime import looking
+from workbench.runtime.attachments import Use
 from workbench.runtime.definition import Definition
 from workbench.runtime.events import some
 from workbench.runtime.fingerprints import Fingerprint
@@ -44,6 +46,34 @@ def _first_kernel(definition: Definition) -> list[Any]:
     return _roots(definition, (*_MAKING, "execute"), lambda code: code)
 
 
+def all_code(definition: Definition, runnable: Runnable) -> list[Any]:
+    """Return the roots of a walk through every kernel and rule."""
+    others = [each.value.code for each in definition.attached.values()]
+    others += definition.parts.values()
+    return [*_roots(definition, (*_MAKING, *_RUNNING), runnable), *map(runnable, others)]
+
+
+class WithFiles(Walk):
+    """It also watches the files that the outermost functions read when they run."""
+
+    def __init__(self, *roots: Any, **options: Any) -> None:
+        self.files: list[opening.FilesRead] = []
+        self._is_inside = False
+        super().__init__(*roots, **options)
+
+    def _function(self, function: Any, owner: Any, label: str) -> None:
+        was_inside, self._is_inside = self._is_inside, self._is_inside or _is_users(function)
+        super()._function(function, owner, label)
+        if self._is_inside and not was_inside:
+            self.files.append(files := opening.read_by(function.__code__))
+            probe = probes.result(opening.FilesRead.changes, files, "a file that it reads")
+            self.note(probe, str(probe.expected), ask=self.wants(files))
+        self._is_inside = was_inside
+
+    def wants(self, files: opening.FilesRead) -> bool:
+        return True
+
+
 class _ThroughOps(Walk):
     """It goes on into the first kernels of the ops that the code calls."""
 
@@ -53,7 +83,13 @@ class _ThroughOps(Walk):
                 self.root(root)
 
 
-class _AndTheirEdits(_ThroughOps):
+class _NamedVariables(_ThroughOps):
+    def environment(self, mentions: Collection[str]) -> dict[str, str]:
+        """Only those that it names, since libraries set others when they are imported."""
+        return {k: v for k, v in super().environment(mentions).items() if k in mentions}
+
+
+class _AndTheirEdits(_ThroughOps, WithFiles):
     def meet_op(self, handle: Any) -> None:
         if isinstance(handle, _native.Callable):
             lineage = vars(handle)["_lineage"]
@@ -149,8 +185,6 @@ class StandIn:
         self._name, self.digests = name, self.digests_of(fingerprint, name)
         self.definition = fingerprint.definition
         self.watch = Watch(self._walk)
-        self.changed: set[str] = set()
-        self.told: set[str] = set()
 
     @staticmethod
     def digests_of(fingerprint: Fingerprint, name: str) -> tuple[str, str]:
@@ -160,7 +194,7 @@ class StandIn:
     def _walk(self, **options: Any) -> Walk:
         kernel = self.definition.kernels[self._name]
         shared = _ThroughOps([kernel.written]).places
-        return _ThroughOps(_first_kernel(self.definition), shared=shared, **options)
+        return _NamedVariables(_first_kernel(self.definition), shared=shared, **options)
 
 
 def stand_ins(fingerprint: Fingerprint, before: dict[str, StandIn]) -> dict[str, StandIn]:
@@ -177,15 +211,18 @@ def stand_ins(fingerprint: Fingerprint, before: dict[str, StandIn]) -> dict[str,
     return found
 
 
-def _making(definition: Definition, runnable: Runnable, **options: Any) -> Walk:
-    return Walk(_roots(definition, _MAKING, runnable) if definition.is_class else [], **options)
+class _Making(_AndTheirEdits):
+    def wants(self, files: opening.FilesRead) -> bool:
+        """Most read none, and their calls should not pay. Each new instance is looked at."""
+        return bool(files)
+
+
+def _making(definition: Definition, runnable: Runnable, **options: Any) -> _Making:
+    return _Making(_roots(definition, _MAKING, runnable) if definition.is_class else [], **options)
 
 
 def _wrappers(definition: Definition, runnable: Runnable, **options: Any) -> _Wrappers:
-    others = [each.value.code for each in definition.attached.values()]
-    others += definition.parts.values()
-    roots = _roots(definition, (*_MAKING, *_RUNNING), runnable)
-    return _Wrappers([*roots, *map(runnable, others)], **options)
+    return _Wrappers(all_code(definition, runnable), **options)
 
 
 def too_large(fingerprint: Fingerprint, stood_in: dict[str, StandIn]) -> dict[str, str]:
@@ -231,10 +268,11 @@ class Kept:
         if self._own is None:
             return None
         making, walk = self._own[0], self._own[0].last
-        if not all(
-            isinstance(each, Hashable) and not is_plain(each)
-            for each in instance.arguments.values()
-        ):
+        assert isinstance(walk, _Making)
+        is_fixed = (
+            isinstance(a, Hashable) and not is_plain(a) for a in instance.arguments.values()
+        )
+        if any(walk.files) or not all(is_fixed):
             program = self._program
             walk = _making(program.definition, program.runnable, arguments=[instance.arguments])
             if not looking.active():
@@ -275,27 +313,32 @@ class Kept:
             memo.watch.probes.append(FAILING)
         warnings = [memo.refresh() for memo in memos]
         self._watches = [*self._own, *(memo.watch for memo in memos)]
+        self.review_choice()
         if stand_in := None if program.frozen else self.stand_ins.get(program.chosen):
             self._watches.append(stand_in.watch)
-            warnings.append(self._review_stand_in(stand_in, self._adopted))
         self._adopted = False
         program.probes[:] = [watch.probes for watch in self._watches if watch.probes]
         program.native.watch(bool(program.probes))
         return warnings
 
-    def _review_stand_in(self, stand_in: StandIn, adopted: bool) -> str:
-        stand_in.changed.update(stand_in.watch.take_changed(anyway=adopted))
-        if not (news := sorted(stand_in.changed - stand_in.told)):
-            return ""
-        if looking.active():
-            stand_in.watch.probes.append(FAILING)
-        else:
-            stand_in.told.update(news)
-        title = self._program.definition.kernels[self._program.chosen].title
-        return (
-            f"its {title} still runs, but is older than {some(news)}, which its Python kernel "
-            "reads. Check that they agree, with wb.check."
-        )
+    def review_choice(self) -> None:
+        """Move calls to the first kernel, if data has changed that only that one reads."""
+        program = self._program
+        if program.frozen or program.chosen not in self.stand_ins:
+            return
+        stand_ins = self.stand_ins.items()
+        stale = [name for name, each in stand_ins if each.watch.take_changed(anyway=self._adopted)]
+        if not stale:
+            return
+        definition = program.definition
+        attached = dict(definition.attached)
+        for label in (definition.kernels[name].label for name in stale):
+            attached[label] = replace(attached[label], order=0)
+        if program.chosen in stale:
+            attached.pop(Use.label, None)
+        definition = replace(definition, attached=attached)
+        program.adopt(replace(program.fingerprint, definition=definition), frozen=False)
+        program.on_switch()
 
     def note_own_changes(self) -> None:
         assigned = self._program.fingerprint.snapshot.assigned_names()

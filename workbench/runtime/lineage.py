@@ -135,6 +135,7 @@ class Lineage:
         self.last_number = max(self.last_number, program.number)
         self._programs.add(program)
         program.listen(self.listener)
+        program.on_switch = self.note_change
         self.note_change()
 
     def listen(self, listener: Any) -> None:
@@ -175,8 +176,7 @@ class Lineage:
             return []
         return [
             f"[{self.name}] {some(new)} is too large to watch, so {found[new[0]]} will not follow "
-            "a change to it in place. Bind the name to a new object instead, or, for an array "
-            "that never changes, set its flags.writeable to False."
+            "a change to it in place. Bind the name to a new object instead."
         ]
 
     def originals(self) -> list["Lineage"]:
@@ -189,15 +189,14 @@ class Lineage:
                 ]
         return found
 
-    def basis(self) -> list[object]:
-        """It changes with all that a check's result rests on."""
-        found, facts = [self], list[object](each.example for each in self.given)
+    def reached(self) -> list["Lineage"]:
+        """Itself, and the ops that any of its kernels and rules call, however indirectly."""
+        found = [self]
         for lineage in found:  # It grows as ops turn up.
             if program := lineage.current:
-                facts += [program.fingerprint.digest, program.chosen]
                 reach = program.fingerprint.snapshot.so_far("")
                 found += [op for op in lineage._called(reach) if op not in found]
-        return facts
+        return found
 
     def _called(self, reach: Reach) -> list["Lineage"]:
         """The ops that some code holds, or names where it can look them up."""

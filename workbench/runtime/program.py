@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
@@ -55,6 +56,8 @@ class Program:
         #: The number of the revision that was current when it was made, or 0.
         self.parent = 0
         self.listener: Any = None
+        #: Called when a change to data has moved calls to another kernel.
+        self.on_switch: Callable[[], None] = lambda: None
         self._freezer: Freezer | None = None
         self._instances: WeakSet[Instance] = WeakSet()
 

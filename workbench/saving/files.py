@@ -6,8 +6,6 @@ import io
 import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
@@ -19,14 +17,15 @@ from workbench.errors import CallError, ExistsError, UnsupportedError
 from workbench.kernels.cpp import CppKernel
 from workbench.live import example_files
 from workbench.live.op import Op
+from workbench.runtime.files import COPIES
+from workbench.saving import verifying
 from workbench.saving.ops import OpScript
-from workbench.saving.values import Unwritable, text
+from workbench.saving.values import Unwritable, joined, text
 from workbench.schema.arrays import describe
 from workbench.schema.dtypes import Array
 
 _FOOTER = "# Written by wb.save, format 1, which replaces these files only if they are unedited:"
 _HERE = ".Path(__file__).parent"
-_LOAD = "import sys, workbench; workbench.load(sys.argv[1])"
 
 
 class Saved(list[Path]):
@@ -39,8 +38,8 @@ def save(
 ) -> list[Path]:
     """Write ops as a Python module, with their kernels, rules, references and helpers.
 
-    C++ sources, examples and large arrays go in files beside it. It is loaded in a new process
-    before any file is replaced.
+    C++ sources, examples and large arrays go in files beside it. Before any file is replaced,
+    a new process loads it, and must get the same results and gradients.
 
     Parameters
     ----------
@@ -86,7 +85,7 @@ def save(
                 f"{display_path(str(module))} holds {', '.join(lost)}, which would be lost. Save "
                 "the ops together, choose another path, or pass overwrite=True."
             )
-    _replace(module, files)
+    _replace(module, files, listed)  # type: ignore[arg-type]
     for name, checksum in before.items():
         with contextlib.suppress(OSError):
             ours = name not in files and name.startswith(f"{module.stem}.")
@@ -111,6 +110,9 @@ class _Module:
                     f"[{op.name}] cannot be written as source: {error.args[0]}. Nothing was saved."
                 ) from None
         names = ", ".join(op.name.replace('"', "'").replace("\\", "/") for op in self._script.ops)
+        if copies := [text(op.name) for op in self._script.ops if op not in ops]:
+            note = "# These give way to ops of the same names in other files of the folder."
+            self._script.blocks.insert(0, f"{note}\n{joined(f'{COPIES} = [', copies, ']')}")
         body = f'"""Ops: {names}."""\n\n{self._script.text()}'.encode()
         files = self._files | {self._name: body}
         sums = "".join(f"#   {_checksum(name, data)}  {name}\n" for name, data in files.items())
@@ -161,17 +163,10 @@ def _written_before(module: Path) -> dict[str, str]:
     }
 
 
-def _replace(module: Path, files: dict[str, bytes]) -> None:
+def _replace(module: Path, files: dict[str, bytes], ops: list[Op]) -> None:
     with tempfile.TemporaryDirectory() as trial:
         _write(Path(trial), files)
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", _LOAD, str(Path(trial, module.name))],
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            problem = done.stderr.rpartition("LoadError: ")[2].strip().replace(trial + os.sep, "")
-            raise UnsupportedError(f"Nothing was saved, since the module would not load: {problem}")
+        verifying.verify(Path(trial, module.name), ops)
     module.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=module.parent, prefix=".") as folder:
         new, old, moved = Path(folder, "new"), Path(folder, "old"), dict[str, None]()

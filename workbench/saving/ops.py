@@ -43,6 +43,7 @@ class OpScript(Script):
             latest = program.fingerprint if program.frozen else Fingerprint.of(program.definition)
             self.snapshot = latest.snapshot
             self._write(value, program.definition, program.chosen)
+            self.fill_tables()
             self.snapshot = outer
         return self.written(value)
 
@@ -95,7 +96,8 @@ class OpScript(Script):
             return name
         outputs, mutates = (None, hosting.target.mutates) if hosting else definition.options
         # Some are used by their own names, which the op must not take.
-        is_named = (hosting and isinstance(code, type)) or any(map(parts_of, layers(code)))
+        is_bare_class = hosting and isinstance(code, type) and not self.is_decorated(code)
+        is_named = is_bare_class or any(map(parts_of, layers(code)))
         wanted = op.name + ("_op" if is_named or not self.statement_of(code) else "")
         name, library = self.reserve(wanted, op), hosting.host.name if hosting else "numpy"
         options = {"name": op.name if name != op.name else None, "outputs": outputs}

@@ -40,6 +40,9 @@ class Script:
         #: By id, an expression for each object that has been written, and the object.
         self._written: dict[int, tuple[str, Any]] = {}
         self._unfinished: set[str] = set()
+        #: The names and values of the containers that were written empty.
+        self._tables: list[tuple[str, Any]] = []
+        self._depth = 0
 
     def text(self) -> str:
         parts, was_simple = [str(self._imports)], True
@@ -111,8 +114,31 @@ class Script:
             return name
         if made := self.op(value) or (None if self.written(value) else self.define(value, wanted)):
             return self._assign(wanted, value, made)
+        if type(value) in (dict, list) and not self.written(value) and self._has_decorated(value):
+            self._tables.append((name := self._assign(wanted, value, repr(type(value)())), value))
+            return name
         as_bound = self._as_bound(value, wanted, scope, texts)
         return as_bound or self._assign(wanted, value, self.spell(value, wanted))
+
+    def _has_decorated(self, table: Any) -> bool:
+        """True if one of the user's own decorators may have put something in it."""
+        items = table.values() if isinstance(table, dict) else table
+        for found in map(self.statement_of, filter(callable, items)):
+            for decorator in found[0].decorators if found else ():
+                root = statements.root_of(getattr(decorator, "func", decorator))
+                maker = self._scope(found[1]).get(getattr(root, "id", "")) if found else None
+                if inspect.isfunction(maker) and origins.is_users(maker.__globals__):
+                    return True
+        return False
+
+    def fill_tables(self) -> None:
+        """Write what is in those containers, once no decorator is left unwritten."""
+        while self._tables and not self._depth:
+            name, table = self._tables.pop(0)
+            items = self.spell(table.copy(), name)
+            self.blocks.append(
+                f"{name}.update({items})" if type(table) is dict else f"{name}[:] = {items}"
+            )
 
     def _assign(self, wanted: str, value: Any, expression: str) -> str:
         if self.variables.get(wanted, MISSING) is value:
@@ -171,15 +197,21 @@ class Script:
         code = state.code if state else inner.__code__
         lines = self.snapshot.texts.get(id(code), ("", []))[1]
         lines = lines or linecache.getlines(code.co_filename, inner.__globals__)
-        if (statement := statements.of_function(code, "".join(lines))) is None:
+        source = "".join(lines) or statements.magic_with(code)
+        if (statement := statements.of_function(code, source)) is None:
             raise Unwritable(f"the function {inner.__name__}, whose source text is not known")
         bound = inner.__globals__.get(code.co_name)
         decorated = len(self._attaching(statement, inner.__globals__)) < len(statement.decorators)
         made_later = not decorated or any(bound is each for each in (*outer[1:], inner))
         return None if outer and made_later else (statement, inner)
 
+    def is_decorated(self, cls: type) -> bool:
+        """True if a decorator of the class's own statement made an op of it."""
+        found = self.statement_of(cls)
+        return bool(found and self._attaching(found[0], self._scope(cls)))
+
     def _class_statement(self, cls: type) -> tuple[Statement, Any] | None:
-        methods = (each for each in _functions_in(cls) if each.__code__.co_filename[:2] != "<s")
+        methods = (each for each in _functions_in(cls) if each.__code__.co_filename != "<string>")
         first = next(filter(None, map(self.statement_of, methods)), None)
         if statement := statements.of_class(cls, first and first[0]):
             return statement, cls
@@ -247,12 +279,14 @@ class Script:
                 text = _renamed(statement.text(edits, without, above), own, name)
             self.blocks.append(text)
             self.blocks += wrapped.attached(value, name, self.snapshot, self.spell)
-            self.blocks += self._assigned_later(node, bare, name, scope)
-            self.blocks += self._methods_put_in(bare, name) if isinstance(bare, type) else []
+            inner = f"{name}.__wrapped__" if above and isinstance(bare, type) else name
+            self.blocks += self._assigned_later(node, bare, inner, scope)
+            self.blocks += self._methods_put_in(bare, inner) if isinstance(bare, type) else []
         return name
 
     @contextlib.contextmanager
     def _blaming(self, user: str) -> Iterator[None]:
+        self._depth += 1
         try:
             yield
         except Unwritable as error:
@@ -261,6 +295,8 @@ class Script:
                     f"{user} uses {error.args[1]!r}, which is {error.args[0]}"
                 ) from None
             raise
+        finally:
+            self._depth -= 1
 
     def _defaults(self, node: Any, bare: Any, scope: Scope) -> dict[Any, str]:
         """For those whose expressions would now give something else."""
@@ -299,7 +335,7 @@ class Script:
             if not (inspect.isfunction(function) and function in _functions_in(cls)):
                 continue
             is_inside = f"{cls.__name__}." in function.__code__.co_qualname
-            if not is_inside and function.__code__.co_filename[:2] != "<s":
+            if not is_inside and function.__code__.co_filename != "<string>":
                 made = self.spell(function, function.__name__.strip("<>"))
                 made = f"{type(member).__name__}({made})" if is_wrapped else made
                 lines.append(f"{name}.{key} = {made}")

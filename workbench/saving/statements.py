@@ -1,6 +1,7 @@
 """Finding the user's own text for a function, a class or a variable, and the names in it."""
 
 import ast
+import contextlib
 import functools
 import linecache
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from workbench.code.bytecode import nested_code, usage_of
 from workbench.code.listing import is_cell
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -121,7 +123,26 @@ def sources(namespace: Mapping[str, Any]) -> list[str]:
     """The text of a module, or of a notebook's cells, the latest first."""
     path = namespace.get("__file__")
     names = [path] if isinstance(path, str) else filter(is_cell, list(linecache.cache)[::-1])
-    return ["".join(linecache.getlines(name, dict(namespace))) for name in names]
+    texts = ("".join(linecache.getlines(name, dict(namespace))) for name in names)
+    return [each for text in texts for each in (*_magic_bodies(text), text)]
+
+
+def _magic_bodies(cell: str) -> list[str]:
+    """IPython turns a cell with `%%time` into a call that has the rest of it as a string."""
+    calls = (n for n in _nodes(cell) if isinstance(n, ast.Call)) if "run_cell_magic" in cell else ()
+    named = (each for each in calls if getattr(each.func, "attr", "") == "run_cell_magic")
+    return [str(each.args[-1].value) for each in named if isinstance(each.args[-1], ast.Constant)]
+
+
+def magic_with(code: CodeType) -> str:
+    """Return the text that a magic compiled to make the function, or nothing."""
+    for source in (each for each in sources({}) if code.co_name.strip("<>") in each):
+        with contextlib.suppress(SyntaxError, ValueError):
+            compiled = nested_code(compile(source, "", "exec", dont_inherit=True))
+            same = (each for each in compiled if each.co_firstlineno == code.co_firstlineno)
+            if any(usage_of(each).digest == usage_of(code).digest for each in same):
+                return source
+    return ""
 
 
 def binding(name: str, texts: Sequence[str]) -> Iterator[Statement]:

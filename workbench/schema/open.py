@@ -1,6 +1,7 @@
 """The schema of an op whose arguments only a call can sort into inputs and attributes."""
 
 import inspect
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +96,7 @@ class OpenForm:
         named = {p.name for p in parameters}
         # Inputs first, and then whatever else it leaves a place for.
         spare = sorted((name for name in given if name not in named), key=lambda n: n not in inputs)
-        args, kwargs, values = list[Any](), dict[str, Any](), {**extras, **given}
+        args, kwargs, values = list[Any](), dict[str, Any](), ChainMap[str, Any](given, extras)  # type: ignore[arg-type]
         for p in parameters:
             if p.kind is _P.VAR_POSITIONAL:
                 args += [given[name] for name in given if name in spare]

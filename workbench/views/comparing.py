@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.calls.numbers import random_upstream
-from workbench.cards.model import Stack
+from workbench.cards.model import Stack, Value
 from workbench.live import trials
 from workbench.live.holder import holder_arguments
 from workbench.live.op import Op
@@ -30,6 +30,8 @@ class Setting(NamedTuple):
     defaulted: set[str]
     upstream: str
     recorded: Sequence[Any]
+    #: None stands for the one that calls of each revision run.
+    kernel: str | None
 
 
 class Compared(NamedTuple):
@@ -38,15 +40,19 @@ class Compared(NamedTuple):
     first_input: tuple[str, Array] | None
     remarks: Stack
 
-    def picture(self) -> bytes | None:
+    def leading_shape(self) -> tuple[int, ...]:
+        shapes = (each.shape[:-2] for each in next(iter(self.runs.values())).values())
+        return max(shapes, key=len, default=())
+
+    def picture(self, leading: tuple[int, ...]) -> tuple[bytes | None, list[Value]]:
+        """Return the plot at those leading indices, and the remarks to go under it."""
         if not next(iter(self.runs.values())):
-            self.remarks.append("The op gives nothing to plot.")
-            return None
+            return None, [*self.remarks, "The op gives nothing to plot."]
         from workbench.views.plots import plot  # Matplotlib is slow to import.
 
-        png, left_out = plot(self.runs, self.first_input, WIDTH)
-        self.remarks.extend([f"There is no room for: {'; '.join(left_out)}."] if left_out else [])
-        return png
+        png, left_out = plot(self.runs, self.first_input, WIDTH, leading)
+        more = [f"There is no room for: {'; '.join(left_out)}."] if left_out else []
+        return png, [*self.remarks, *more]
 
 
 def usual_rival(lineage: Lineage, program: Program) -> Program | None:
@@ -62,20 +68,27 @@ def usual_rival(lineage: Lineage, program: Program) -> Program | None:
 def compare(op: Op, program: Program, before: Program | None, setting: Setting) -> Compared:
     schema, remarks = program.definition.schema, Stack()
     run = functools.partial(_results, op, program, setting, remarks)
-    runs = {f"revision {program.number}": trials.attempt(program, run, again=True)}
+    results = trials.attempt(program, run, again=True)  # It may move calls to another kernel.
+    runs = {_title(program, setting): results}
+    remarks += [f"The plot is of {next(iter(runs))}."] if program.backends[1:] else []
     if before:
         declared = before.definition.schema.attributes
         wanted = {a.name for a in declared if not (a.has_default and a.name in setting.defaulted)}
         theirs = {name: value for name, value in setting.attributes.items() if name in wanted}
-        run = functools.partial(
-            _results, op, before, setting._replace(attributes=theirs), Stack(), program
-        )
+        kernel = setting.kernel if setting.kernel in before.backends else None
+        setting = setting._replace(attributes=theirs, kernel=kernel)
+        run = functools.partial(_results, op, before, setting, Stack(), program)
         try:
-            runs[f"revision {before.number}"] = trials.attempt(before, run)
+            runs[_title(before, setting)] = trials.attempt(before, run)
         except Exception as error:
             remarks.append(f"Revision {before.number} is left out: {type(error).__name__}: {error}")
     ports = zip(schema.inputs, setting.inputs, strict=True)
     return Compared(runs, next(((p.name, port[0]) for p, port in ports if port), None), remarks)
+
+
+def _title(program: Program, setting: Setting) -> str:
+    kernel = f", kernel {setting.kernel or program.chosen}" if program.backends[1:] else ""
+    return f"revision {program.number}{kernel}"
 
 
 def _results(
@@ -86,7 +99,7 @@ def _results(
     holder = op._lineage.open_holder(holder_arguments(op), program, listed=False)
     given = copied(setting.inputs) if schema.mutates else setting.inputs
     args, kwargs = (called_as or program).definition.schema.arguments(given, setting.attributes)
-    _, instance, inputs, attributes, outputs = holder.observe(args, kwargs, None)
+    _, instance, inputs, attributes, outputs = holder.observe(args, kwargs, setting.kernel)
     results = {f"output {k}": v.copy() for k, v in labelled(schema.outputs, outputs).items()}
     mutated = labelled(schema.inputs, schema.mutated(inputs))
     results |= {f"mutated input {k}": v.copy() for k, v in mutated.items()}

@@ -6,13 +6,12 @@ from workbench.cards.model import Card, Problem, Stack
 from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
 from workbench.runtime import looking
-from workbench.runtime.examples import Example
 from workbench.runtime.locks import Lock
 from workbench.views import live, parts
 from workbench.views.bridge import BridgePanel
 from workbench.views.holders import HoldersPanel
 from workbench.views.ops import OpsPanel
-from workbench.views.playground import PlaygroundPanel
+from workbench.views.playground import PlaygroundPanel, Start
 
 _TITLES = ("Ops", "Playground", "Holders", "Bridge")
 
@@ -29,12 +28,12 @@ class Dashboard(live.View):
             self._draw(idle=True)
 
         def choose() -> None:
-            self._playground.start = None
             self._ops.choose(self._chooser.value)
             redraw()
 
-        def play(example: Example) -> None:
-            self._playground.start, self._tabs.value = example, "Playground"
+        def play(start: Start) -> None:
+            self._playground.open(start)
+            self._tabs.value = "Playground"
 
         self._lock = Lock()
         self._chooser = parts.on_input(widgets.Dropdown(), choose)
@@ -58,6 +57,10 @@ class Dashboard(live.View):
 
     def _forget(self) -> None:
         self._playground.forget()
+
+    def _is_outdated(self) -> bool:
+        is_shown = self._tabs.value == "Playground"
+        return self._ops.is_outdated() or (is_shown and self._playground.is_outdated())
 
     @looking.with_stand_ins()
     def _draw(self, *, idle: bool) -> None:

@@ -43,6 +43,10 @@ class View(Shown, widgets.VBox):  # type: ignore[misc]
     def _poll(self) -> None:
         """Draw what changes without an event."""
 
+    def _is_outdated(self) -> bool:
+        """True if data has changed that a result on show came from, which is no event."""
+        raise NotImplementedError
+
     def _open(self) -> None:
         self._draw(idle=True)
         _views[self._subject] = self
@@ -55,7 +59,7 @@ class View(Shown, widgets.VBox):  # type: ignore[misc]
     def _follow(self, *, idle: bool) -> None:
         if self._bench._catalog.closed:
             return self.close()
-        if not self._due.is_set():
+        if not (self._due.is_set() or (idle and self._is_outdated())):
             return self._poll()
         self._due.clear()  # What has to wait for a running cell is drawn at its end.
         self._draw(idle=idle)

@@ -10,21 +10,23 @@ from workbench.checks.running import check
 from workbench.live import summaries
 from workbench.live.op import Op
 from workbench.live.workbench import Workbench
-from workbench.runtime.examples import Example
+from workbench.runtime.basis import Basis
 from workbench.runtime.program import Program
 from workbench.timing.measuring import timeit
 from workbench.views import parts, running, tasks
+from workbench.views.playground import Start
 
 
 class OpsPanel:
     def __init__(
-        self, bench: Workbench, redraw: Callable[[], None], play: Callable[[Example], None]
+        self, bench: Workbench, redraw: Callable[[], None], play: Callable[[Start], None]
     ) -> None:
         self._bench = bench
         #: The name of the op that this panel and the playground show.
         self.chosen: str | None = None
         self._shown: Program | None = None
         self._compared: object = None
+        self._basis: Basis | None = None
 
         def choose() -> None:
             self.chosen = self._list.value
@@ -110,10 +112,10 @@ class OpsPanel:
         for part in (self._about, self._code):
             parts.reveal(part, op)
         if op is None or program is None:
-            self._compared = None
+            self._compared = self._basis = None
             return
         self._output.draw()
-        self._task.draw(op)
+        self._task.draw()
         parts.show(self._card, op)
         parts.show(self._source, summaries.source_code(program))
         parts.offer(self._kernel, [(name, name) for name in program.backends], program.chosen)
@@ -123,11 +125,16 @@ class OpsPanel:
         options = [(str(number), number) for number in others]
         parts.offer(self._earlier, options, before if changed else self._earlier.value)
         parts.reveal(self._history, others)
-        compared = program, self._earlier.value, op._lineage.examples
-        if others and compared != self._compared:
-            self._compared = compared
+        compared = program, self._earlier.value
+        if compared == self._compared and not self.is_outdated():
+            return
+        self._compared, self._basis = compared, Basis(op._lineage)
+        if others:
             earlier = self._earlier.value
             self._differ.run(op.name, lambda: op.diff(earlier, program.number))
+
+    def is_outdated(self) -> bool:
+        return bool(self._basis and not self._basis.holds())
 
     def _offer_rollback(self, program: Program | None) -> None:
         """With a new button, since the second click of a double one is for the revision before."""
@@ -145,6 +152,8 @@ class OpsPanel:
         parts.discard(*old[2:])
 
     def _show_diff(self, diff: Any, problems: Stack) -> None:
+        if self._basis:
+            self._basis.note_run()
         parts.show(self._diff, diff._card().body if diff else problems)
 
 

@@ -194,3 +194,31 @@ class Rows:
         discard(*(each.widget for key, each in old.items() if key not in self._rows))
         more = len(items) - len(keys)
         show(self._remark, f"and {more} more" if more else "" if items else empty)
+
+
+class Indices:
+    """A field for the index on each leading axis of an array. With none, it is hidden."""
+
+    def __init__(self, changed: Callable[[], object]) -> None:
+        self._changed, self._label = changed, label("Leading indices")
+        self._fields: list[Any] = []
+        self.widget = row(self._label)
+        self.offer(())
+
+    @property
+    def value(self) -> tuple[int, ...]:
+        return tuple(each.value for each in self._fields)
+
+    def offer(self, sizes: Sequence[int], chosen: Sequence[int] = ()) -> None:
+        discard(*self._fields[len(sizes) :])
+        del self._fields[len(sizes) :]
+        while len(self._fields) < len(sizes):
+            field = widgets.BoundedIntText(0, min=0).add_class("wb-index")
+            self._fields.append(on_input(field, self._changed))
+        with drawing():
+            for field, size in zip(self._fields, sizes, strict=True):
+                field.max, field.description = max(size - 1, 0), f"of {size}"
+            for field, index in zip(self._fields, chosen, strict=False):
+                field.value = index
+        self.widget.children = [self._label, *self._fields]
+        reveal(self.widget, sizes)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 import numpy as np
@@ -13,6 +13,7 @@ from workbench.code.digests import digest
 from workbench.errors import CallError
 from workbench.hosted.defining import as_op
 from workbench.live.op import Op
+from workbench.runtime.basis import Basis
 from workbench.runtime.examples import Example
 from workbench.runtime.locks import Lock
 from workbench.runtime.program import Program
@@ -22,6 +23,16 @@ from workbench.views.comparing import GIVEN, ONES, RANDOM, Compared, Setting
 
 # Past this many elements, a slider reports only when it is let go.
 _LARGE = 2**20
+
+
+class Start(NamedTuple):
+    """A call to use in place of an op's examples, until those change."""
+
+    op: Op
+    example: Example
+    examples: list[Example]
+    #: The kernel to run, if not the one that calls run.
+    kernel: str = ""
 
 
 def playground(op: Any, args: Any = None, attrs: dict[str, Any] | None = None) -> Any:
@@ -38,20 +49,18 @@ def playground(op: Any, args: Any = None, attrs: dict[str, Any] | None = None) -
     """
     op = as_op("playground", op, args, attrs)
     op._program()
-    start = (
-        None
-        if args is None and attrs is None
-        else sample_examples("playground", op, args, attrs)[-1]
-    )
+    start = None
+    if args is not None or attrs is not None:
+        start = Start(op, sample_examples("playground", op, args, attrs)[-1], op._lineage.examples)
     if view := live._views.get(op):
-        view._panel.start = start
+        view._panel.open(start)
     return live.open_view(op) or Playground(op, start)
 
 
 class Playground(live.View):
-    def __init__(self, op: Op, start: Example | None) -> None:
+    def __init__(self, op: Op, start: Start | None) -> None:
         self._op, self._panel = op, PlaygroundPanel()
-        self._panel.start = start
+        self._panel.open(start)
         super().__init__(op._bench, op, parts.label(op.name, "wb-title"), self._panel.widget)
         self._open()
 
@@ -60,6 +69,9 @@ class Playground(live.View):
 
     def _forget(self) -> None:
         self._panel.forget()
+
+    def _is_outdated(self) -> bool:
+        return self._panel.is_outdated()
 
     def _draw(self, *, idle: bool) -> None:
         if idle:
@@ -70,8 +82,12 @@ class PlaygroundPanel:
     def __init__(self, *above_controls: Any) -> None:
         self._lock = Lock()
         self._op: Op | None = None
-        #: A call to use in place of the op's examples.
-        self.start: Example | None = None
+        self._start: Start | None = None
+        #: The kernel that was picked, or nothing for the one that calls run.
+        self._picked = ""
+        self._basis: Basis | None = None
+        self._compared: Compared | None = None
+        self._problems = Stack()
         self._drawn: tuple[Any, ...] = None, None
         self._program: Program | None = None
         self._before: Program | None = None
@@ -84,38 +100,56 @@ class PlaygroundPanel:
         self._form = widgets.VBox(self._headings)
         self._runner = running.Runner(self._show)
         rerun = functools.partial(self._run, running.ASKED_SECONDS)
-        again = parts.row(parts.button("Run again", "After changing data that it reads", rerun))
+        again = parts.row(parts.button("Run again", "With a longer time limit", rerun))
         self._rival = parts.on_input(widgets.Dropdown(), lambda: self.draw(self._drawn[0]))
         self._upstream = parts.on_input(widgets.Dropdown(), self._run)
+        self._kernel = parts.on_input(widgets.Dropdown(), self._pick)
+        self._indices = parts.Indices(self._paint)
         self._choices = [
             parts.row(parts.label(words), choice.add_class("wb-fill"))
             for words, choice in (
                 ("Compare with", self._rival),
                 ("Upstream gradient", self._upstream),
+                ("Kernel", self._kernel),
             )
         ]
         side = widgets.VBox([*above_controls, self._form, *self._choices, again])
         self._plot = widgets.Image(format="png", width=comparing.WIDTH).add_class("wb-plot")
         self._remarks = widgets.HTML()
         parts.reveal(self._plot, False)
-        results = widgets.VBox([self._plot, self._remarks]).add_class("wb-main")
+        results = widgets.VBox([self._indices.widget, self._plot, self._remarks]).add_class(
+            "wb-main"
+        )
         self.widget = widgets.HBox([side.add_class("wb-controls"), results]).add_class("wb-split")
 
     def forget(self) -> None:
         self._drawn = (*self._drawn[:2], None)
 
+    def open(self, start: Start | None) -> None:
+        self._start, self._picked = start, start.kernel if start else ""
+
+    def is_outdated(self) -> bool:
+        return bool(self._basis and not self._basis.holds())
+
+    def _pick(self) -> None:
+        self._picked = self._kernel.value
+        self.draw(self._drawn[0])
+
     def draw(self, op: Op | None) -> None:
-        """Run the op, unless neither it nor its examples have changed."""
+        """Run the op, unless nothing has changed that the plot came from."""
         with self._lock:
             program = op._lineage.current if op else None
-            if self._drawn[0] not in (None, op):
-                self.start = None
-            examples = [self.start] if self.start else op._lineage.examples if op else []
+            examples, start = op._lineage.examples if op else [], self._start
+            if start and start.op is op and start.examples == examples:
+                examples = [start.example]
+            elif start or self._drawn[0] is not op:
+                self.open(None)
             before = self._offer_rivals(op, program) if op and program else None
             snapshot = program.fingerprint.snapshot if program else None
-            drawn = op, program, snapshot, examples, before, program and program.chosen
-            if drawn == self._drawn:
+            drawn = op, program, snapshot, examples, before, self._kernel.value
+            if drawn == self._drawn and not self.is_outdated():
                 return None
+            self._basis = Basis(op._lineage) if op and program else None
             self._drawn, self._has_example = drawn, bool(examples)
             if op and program and program.definition.hosting:
                 op, problems = parts.attempt(functools.partial(_twin, program, before, examples))
@@ -136,6 +170,9 @@ class PlaygroundPanel:
         parts.offer(self._rival, options, self._rival.value if program is self._drawn[1] else usual)
         parts.reveal(self._choices[0], others)
         parts.reveal(self._choices[1], "backward" in program.capabilities)
+        kernels = [("the one that calls run", ""), *((name, name) for name in program.backends)]
+        parts.offer(self._kernel, kernels, self._picked)
+        parts.reveal(self._choices[2], program.backends[1:])
         return others.get(self._rival.value)
 
     def _make_controls(
@@ -198,6 +235,7 @@ class PlaygroundPanel:
                 {a.name for a, v in pairs if a.name not in named and repr(v) == repr(a.default)},
                 self._upstream.value,
                 self._example.upstream if self._example else (),
+                self._kernel.value or None,
             )
             work = functools.partial(comparing.compare, op, program, self._before, setting)
             self._runner.run(op.name, work, seconds)
@@ -210,9 +248,17 @@ class PlaygroundPanel:
             and any(type(p) is Problem and p.text for p in problems)
         ):
             problems = _advice(op, problems)
-        png, failures = parts.attempt(compared.picture) if compared else (None, Stack())
-        remarks = compared.remarks if compared else []
-        parts.show(self._remarks, Stack([*failures, *remarks, *problems]))
+        if self._basis:
+            self._basis.note_run()
+        self._compared, self._problems = compared, problems
+        self._indices.offer(compared.leading_shape() if compared else ())
+        self._paint()
+
+    def _paint(self) -> None:
+        compared = self._compared
+        drawn, failures = parts.attempt(lambda: compared and compared.picture(self._indices.value))
+        png, remarks = drawn or (None, [])
+        parts.show(self._remarks, Stack([*failures, *remarks, *self._problems]))
         self._plot.value = png or b""
         parts.reveal(self._plot, png)
 

@@ -27,12 +27,16 @@ _LOOKS: tuple[dict[str, Any], ...] = (
 
 
 def plot(
-    runs: Mapping[str, Mapping[str, Array]], first: tuple[str, Array] | None, width: int
+    runs: Mapping[str, Mapping[str, Array]],
+    first: tuple[str, Array] | None,
+    width: int,
+    leading: tuple[int, ...] = (),
 ) -> tuple[bytes, list[str]]:
     """A panel for each array of the first run, with that of the second laid over it.
 
-    `first` is the first input, which is the horizontal axis where it can be. Return the
-    picture, and the titles of any panels that there was no room for.
+    `first` is the first input, which is the horizontal axis where it can be. An array of more than
+    two dimensions is shown at the `leading` indices. Return the picture, and the titles of any
+    panels that there was no room for.
     """
     (name, now), *earlier = runs.items()
     panels: list[tuple[str, dict[str, Array]]] = []
@@ -42,12 +46,18 @@ def plot(
         heading = _title(title, array) + (", unchanged" if len(changed) < len(before) else "")
         reshaped = {other: a for other, a in changed.items() if a.shape != array.shape}
         heading += "".join(f", was {old.shape}" for old in reshaped.values())
-        panels.append((heading, {name: array} | ({} if _is_image(array) else changed)))
-        for other, old in changed.items() if _is_image(array) and not reshaped else ():
+        at = clipped(leading, array.shape) if array.size else ()
+        where, part = f", at {[*at]}" if at else "", array[at]
+        overlaid = {k: a[at] if k not in reshaped else a for k, a in changed.items()}
+        panels.append((heading + where, {name: part} | ({} if _is_image(part) else overlaid)))
+        for other, old in changed.items() if _is_image(part) and not reshaped else ():
             new, was = _real(array), _real(old)
             with np.errstate(all="ignore"):
                 moved = np.where((new == was) | ((new != new) & (was != was)), 0, new - was)
-            panels.append((f"{title}, less that of {other}", {name: moved.reshape(array.shape)}))
+            moved = moved.reshape(array.shape)
+            elsewhere = np.count_nonzero(moved) - np.count_nonzero(moved[at])
+            where += f"; {elsewhere} differ elsewhere" if elsewhere else ""
+            panels.append((f"{title}, less that of {other}{where}", {name: moved[at]}))
     panels, left_out = panels[:_MOST_PANELS], [title for title, _ in panels[_MOST_PANELS:]]
     columns = min(2, len(panels))
     rows = math.ceil(len(panels) / columns)
@@ -73,6 +83,11 @@ def plot(
     figure.patch.set_alpha(0)
     FigureCanvasAgg(figure).print_png(png, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
     return png.getvalue(), left_out
+
+
+def clipped(leading: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the nearest indices for all but the last two axes of that shape."""
+    return tuple(min(index, size - 1) for index, size in zip(leading, shape[:-2], strict=False))
 
 
 def _is_image(array: Array) -> bool:

@@ -12,9 +12,10 @@ from workbench.checks import progress
 from workbench.checks.report import Report
 from workbench.live.op import Op
 from workbench.runtime import limits, looking
+from workbench.runtime.basis import Basis
 from workbench.runtime.cells import notebook
-from workbench.runtime.examples import Example
 from workbench.views import parts, running
+from workbench.views.playground import Start
 
 #: A quick one is simply waited for.
 WAIT_SECONDS = 1.0
@@ -23,10 +24,10 @@ WAIT_SECONDS = 1.0
 class Task:
     """A place for the latest of them."""
 
-    def __init__(self, play: Callable[[Example], None]) -> None:
+    def __init__(self, play: Callable[[Start], None]) -> None:
         self._thread: threading.Thread | None = None
         #: What the op rested on when the result was made, and the call that failed then.
-        self._basis: object = None
+        self._basis: Basis | None = None
         self._failing: Any = None
         self._output, self._note = parts.Output(lambda: None, bool), widgets.HTML()
         self._cancel = parts.row(
@@ -43,7 +44,7 @@ class Task:
         self.clear()
 
     def clear(self, words: str = "") -> None:
-        thread, self._thread, self._basis = self._thread, None, None
+        thread, self._thread, self._basis, self._failing = self._thread, None, None, None
         if thread and thread.ident and thread.is_alive():
             _native.stop_kernels(thread.ident)
         self._show(words, Stack())
@@ -51,7 +52,7 @@ class Task:
     def start(self, op: Op, action: Callable[[Op], object]) -> None:
         if self._thread:
             return  # It is the second click of a double one.
-        basis, restore, cells = op._lineage.basis(), looking.save_generators(), notebook.started
+        basis, restore, cells = Basis(op._lineage), looking.save_generators(), notebook.started
 
         def tell(words: str) -> None:
             if self._thread is not thread:
@@ -66,25 +67,35 @@ class Task:
                 restore()
             if self._thread is thread:
                 self._thread, self._basis = None, basis
+                basis.note_run()
+                self._failing = _failing_call(op, result)
                 self._show("" if result is None else result, remarks)
-                self.draw(op)
+                self.draw()
 
         thread = self._thread = threading.Thread(target=run, name="workbench-task", daemon=True)
+        self._failing = None
         self._show("Working…", Stack())
         thread.start()
         thread.join(WAIT_SECONDS)
 
     def _show(self, result: Any, remarks: Stack) -> None:
-        is_failure = isinstance(result, Report) and result.failed
-        self._failing = result[result.failed[0]].failures[0]._as_example() if is_failure else None
         parts.show(self._note, "")
         self._output.widget.remove_class("wb-old")
         parts.reveal(self._cancel, self._thread)
         parts.reveal(self._open, self._failing)
         self._output.put(result, remarks)
 
-    def draw(self, op: Op) -> None:
-        is_old = self._basis is not None and self._basis != op._lineage.basis()
+    def draw(self) -> None:
+        is_old = self._basis is not None and not self._basis.holds()
         words = "This result is out of date: something that the op uses has changed. Run it again."
         parts.show(self._note, Problem(words * is_old))
         (self._output.widget.add_class if is_old else self._output.widget.remove_class)("wb-old")
+
+
+def _failing_call(op: Op, result: object) -> Start | None:
+    if not (isinstance(result, Report) and result.failed):
+        return None
+    failure = result[result.failed[0]].failures[0]
+    example = failure._as_example()
+    kernel = failure._finding.kernel or ""
+    return Start(op, example, op._lineage.examples, kernel) if example else None

@@ -29,7 +29,7 @@ def choose(definition: Definition, older_than: list[str] | None = None) -> tuple
         since = f"the {added[0].value.label} was" if len(added) == 1 else "the other kernels were"
         name, why = (
             names[0],
-            f"because it, or data that only it reads, has changed since {since} added",
+            f"because it has changed since {since} added",
         )
     else:
         name, why = names[0], f"because the {added[-1].value.label} needs an infer rule"

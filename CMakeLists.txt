@@ -36,12 +36,20 @@ target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   find_package(pybind11 CONFIG REQUIRED)
+  # Its loops run over thousands of lanes, and must give the same bits on every processor.
+  file(GLOB executor_sources CONFIGURE_DEPENDS native/executor/*.cc)
+  add_library(executor STATIC ${executor_sources})
+  target_include_directories(executor PUBLIC native)
+  target_compile_options(executor PRIVATE -ftree-vectorize -fopenmp-simd -ffp-contract=off
+                         -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
+  set_target_properties(executor PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
+
   file(GLOB module_sources CONFIGURE_DEPENDS native/bridge/*.cc native/module/*.cc)
   pybind11_add_module(_native ${module_sources})
   target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_compile_options(_native PRIVATE -fno-plt)
-  target_link_libraries(_native PRIVATE core)
-  set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 10)  # Half for each of two cores.
+  target_link_libraries(_native PRIVATE core executor)
+  set_target_properties(_native PROPERTIES UNITY_BUILD_BATCH_SIZE 11)  # Half for each of two cores.
 
   # It finds Python at run time, and so is given Python's headers but not its library.
   add_library(workbench_host SHARED native/hosts/host.cc native/hosts/interpreter.cc

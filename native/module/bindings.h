@@ -47,6 +47,7 @@ void BindRegistry(py::module_& m);
 void BindHolder(py::module_& m);
 void BindBuffer(py::module_& m);
 void BindExtent(py::module_& m);
+void BindExecutor(py::module_& m);
 void BindPlan(py::module_& m);
 void BindSite(py::module_& m);
 void BindCallable(py::module_& m);

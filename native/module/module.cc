@@ -8,6 +8,7 @@ PYBIND11_MODULE(_native, m) {
   BindHolder(m);
   BindBuffer(m);
   BindExtent(m);
+  BindExecutor(m);
   BindPlan(m);
   BindSite(m);
   BindCallable(m);

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.kernels import cache
+from workbench.code import cache
 
 from .helpers import X, cpp, define
 

@@ -13,7 +13,7 @@ from workbench.calls.call import Call, Tensor, dense, storage_of
 from workbench.calls.hosted import HostedRunner
 from workbench.calls.runner import REFERENCE, Arrays, Live, outputs_in, strides_of
 from workbench.code import wrappers
-from workbench.interpreter import devices
+from workbench.interpreter.cuda import state
 from workbench.libraries.nesting import Joiner
 from workbench.libraries.torch import from_host, near_offsets, numpy_dtype, to_host, torch_dtype
 from workbench.runtime import isolation, looking
@@ -157,8 +157,8 @@ class TorchRunner(HostedRunner):
         self._modes = contextlib.ExitStack()  # A fork has those of the thread that made it.
         self._modes.enter_context(torch.inference_mode(False))
         torch.set_autocast_enabled("cpu", False)
-        if not torch.cuda.device_count():
-            devices.claims_a_gpu = True
+        state.is_checking = True
+        if state.whole or not state.has_real_gpu():
             # The CPU's fused attention damages the heap when the keys and values differ in length.
             torch.backends.cuda.enable_flash_sdp(False)
         for name in ("empty", "empty_like", "empty_strided"):
@@ -312,7 +312,7 @@ class TorchRunner(HostedRunner):
 
     def device_uses_tf32(self, call: Call, kernel: str) -> bool:
         """Triton uses it by default. For PyTorch's own ops, switching it off has to matter."""
-        if not any(str(each.device).startswith("cuda") for each in call.tensors.values()):
+        if state.whole or not any(str(t.device).startswith("cuda") for t in call.tensors.values()):
             return False
         if kernel != REFERENCE and self.is_bare(kernel):
             return True

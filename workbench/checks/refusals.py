@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from workbench.errors import ContractError, CrashError, WorkbenchError
-from workbench.interpreter.observers import OutOfBounds
+from workbench.interpreter.observers import KernelFault
 
 #: What ops are written with, and what those load.
 _LIBRARIES = {"numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "triton", "workbench"}
@@ -98,7 +98,7 @@ def classify(error: BaseException, refusals: tuple[type[Exception], ...]) -> Rai
 
 def _kind(error: BaseException, refusals: tuple[type[Exception], ...]) -> Kind:
     said, home = str(error), type(error).__module__
-    if isinstance(error, OutOfBounds):
+    if isinstance(error, KernelFault):
         return Kind.OUT_OF_BOUNDS
     if isinstance(error, ContractError | CrashError):
         return Kind.CONTRACT if isinstance(error, ContractError) else Kind.ACCIDENT

@@ -20,6 +20,7 @@ from workbench.checks.search.searching import search
 from workbench.checks.subject import Subject
 from workbench.errors import CallError, UnsupportedError
 from workbench.hosted.defining import as_op, library_of_code
+from workbench.interpreter import gpus
 from workbench.live import copies
 from workbench.live.op import Op
 from workbench.live.revision import Revision
@@ -39,6 +40,7 @@ def check(
     executor: Executor | None = None,
     inputs: Callable[..., Any] | None = None,
     effort: float = 1.0,
+    gpu: str | None = None,
 ) -> Report:
     """Look for a call on which the op is wrong, starting from one on which it works.
 
@@ -64,6 +66,9 @@ def check(
         It makes valid calls, as described under `op.inputs`. By default, the op's own.
     effort : float
         Scales how much is tried.
+    gpu : str, optional
+        The GPU that Triton kernels must compile for and fit. By default, the simulated one, or an
+        H100.
 
     Returns
     -------
@@ -84,7 +89,10 @@ def check(
     has_examples = make is None or args is not None or op._catalog.examples(op._lineage)
     examples = sample_calls("check", runner, args, attrs) if has_examples else []
     checks = tuple(name for name in CHECK_NAMES if name not in notes)
-    job = _Job(Subject(runner, examples, make, rtol, atol, checks), int(seed), effort, _seconds())
+    subject = Subject(
+        runner, examples, make, rtol, atol, checks, gpus.chosen if gpu is None else gpus.named(gpu)
+    )
+    job = _Job(subject, int(seed), effort, _seconds())
     try:
         with Progress(f"checking {op.name}") as progress:
             found = job.run(progress) if executor is None else _elsewhere(job, executor, progress)

@@ -15,7 +15,7 @@ from workbench.calls.runner import Runner
 from workbench.calls.samples import runner_for
 from workbench.code.snapshot import Snapshot
 from workbench.hosted import capturing
-from workbench.interpreter import detection
+from workbench.interpreter import detection, gpus
 from workbench.live import copies
 from workbench.runtime import isolation
 
@@ -36,6 +36,7 @@ class Subject:
     atol: float | None = None
     #: The names of the checks that are not waived.
     checks: tuple[str, ...] = ()
+    gpu: gpus.Gpu = gpus.DEFAULT
     #: For a copy, the library's settings and the captures of the process that it came from.
     surroundings: Any = None
     #: In a worker, the inputs that the op has refused to differentiate.
@@ -113,6 +114,7 @@ class Subject:
         for kernel in self.runner.kernels:
             kernel.forget_builds()
         np.seterr(all="ignore")
+        gpus.chosen = self.gpu
         self.runner.take_over()
         self._rehearsal = _native.Rehearsal()  # Calls go to stand-ins for the user's holders.
         _native.swap_rehearsal(self._rehearsal)
@@ -123,7 +125,8 @@ class Subject:
         runner = self.runner
         code = runner.reference, self.make, runner.carried()
         surroundings = self.surroundings or (runner.settings(), capturing.in_force())
-        data = runner.hides_launches, self.examples, self.rtol, self.atol, self.checks, surroundings
+        options = self.rtol, self.atol, self.checks, self.gpu
+        data = runner.hides_launches, self.examples, *options, surroundings
         return _unpack, (copies.pack(runner.op, runner.program, code, data),)
 
 

@@ -26,8 +26,9 @@ _PLAIN = (str, int, float)
 _TESTS = ("COMPARE_OP", "CONTAINS_OP", "IS_OP")
 #: After this many instructions, a run's lines are only counted.
 _MOST_INSTRUCTIONS = 3000
-#: The work of a line of Python, of a Triton program, and of one of its loads or stores.
-_LINE, _PROGRAM, _ACCESS = 0.7, 30, 90
+#: The work of a line of Python, of a Triton launch, of one of its programs at the least, and of
+#: one lane of one of its steps.
+_LINE, _LAUNCH, _PROGRAM, _LANE = 0.7, 800, 0.5, 0.001
 
 
 class Branch(NamedTuple):
@@ -69,6 +70,7 @@ class Tracer(Observer):
 
     #: If not, only the worker's limit on CPU time ends a loop in Python.
     stops_loops = True
+    judges_fit = False
 
     def __init__(
         self, reach: Reach, configuration: int, most: float, *, is_op: bool, is_dry: bool
@@ -93,14 +95,13 @@ class Tracer(Observer):
             yield
         finally:
             sys.settrace(None)
-            for operation, outcome in self._decisions:
-                place = spell_place(*operation.line)
-                is_branch = operation.name in ("scf.if", "cf.cond_br") and operation.line.file
-                which = operation.name, *operation.results[:1]
+            for site, outcome in self._decisions:
+                place = spell_place(*site.line)
+                is_branch = site.name in ("scf.if", "cf.cond_br")
                 self._reach.features.add(
                     Branch(place, "", bool(outcome), self._is_op)
                     if is_branch
-                    else (place, which, outcome)
+                    else (place, (site.name, site.number), outcome)
                 )
 
     def _enter(self, frame: FrameType, event: str, _: Any) -> Any:
@@ -136,35 +137,39 @@ class Tracer(Observer):
             self._reach.configurations = list(configurations)
         return self._configuration
 
+    def compiling(self) -> contextlib.AbstractContextManager[None]:
+        return isolation.during(COMPILING)
+
     def begin(self, launch: Any) -> None:
-        reach, source, function = self._reach, launch.source, launch.function.fn
-        specialisation = launch.kernel, repr((source.signature, source.constants, source.options))
+        reach, source, function = self._reach, launch.source, launch.source.kernel.fn
+        specialisation = launch.kernel, source.key
         reach.compiled.add(specialisation)
         self._ran.setdefault(function.__code__, (function.__globals__, _plain_among(launch.named)))
         if not self._is_dry and reach.work + math.prod(launch.grid) * _PROGRAM > self._most:
             raise TooCostly
         if self._is_op:
-            reach.constexprs |= {v for _, v, _ in source.constants if type(v) is int}
+            reach.constexprs |= {v for v in source.constants.values() if type(v) is int}
             reach.features |= {specialisation, (launch.kernel, *(min(n, 3) for n in launch.grid))}
             reach.integers |= {*launch.grid, *(v for v in launch.named.values() if type(v) is int)}
-        if not self._is_dry:
-            with isolation.during(COMPILING):
-                _ = launch.code
 
-    def begin_program(self, launch: Any) -> None:
+    def prepare(self, execution: Any) -> None:
+        self._reach.launches += self._is_op and all(execution.launch.grid)
+        self._reach.work += _LAUNCH
+        self._counted = 0
+
+    def progress(self, execution: Any) -> None:
         isolation.begin()  # The interpreter's own slowness is no hang.
-        self._reach.launches += self._is_op and not any(launch.program)
-        self._spend(_PROGRAM)
+        pairs = zip(execution.code.sites, execution.counts["outcomes"].tolist(), strict=True)
+        self._decisions |= {
+            (site, n) for site, ways in pairs if ways for n in range(4) if ways >> n & 1
+        }
+        self._reach.work += _LANE * (execution.work - self._counted)
+        self._counted = execution.work
+        if not execution.error:
+            self._spend(0)
 
-    def access(self, launch: Any, access: Any) -> None:
-        self._spend(_ACCESS + access.indices.size / 30)
-
-    def decide(self, operation: Any, outcome: int) -> None:
-        self._decisions.add((operation, min(outcome, 3)))
-
-    def end(self, launch: Any) -> None:
-        ranges = (each for each in launch.code.module.inside() if each.name == "tt.make_range")
-        self._reach.blocks |= {each.types[0].shape[0] for each in ranges}
+    def end(self, execution: Any) -> None:
+        self._reach.blocks |= execution.code.blocks
 
     def note_constants(self, arguments: Mapping[str, Any]) -> None:
         """Add what the code that ran compares those arguments with, and anything else with."""

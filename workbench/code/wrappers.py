@@ -211,7 +211,11 @@ class _TritonJit(Wrapper):
         return {}
 
     def options(self) -> Any:
-        return getattr(self.value, "do_not_specialize", None), getattr(self.value, "noinline", None)
+        kernel = self.value
+        others = {
+            name: getattr(kernel, name) for name in ("debug", "do_not_specialize_on_alignment")
+        }
+        return kernel.do_not_specialize, kernel.noinline, others
 
     def restart(self, reach: Callable[[], str], *, first: bool) -> None:
         self.value.device_caches.clear()
@@ -225,12 +229,16 @@ class _TritonJit(Wrapper):
         return load_triton, (self.function, annotations, *self.options())
 
 
-def load_triton(function: Any, annotations: Any, unspecialized: Any, noinline: Any) -> Any:
-    """Stored pickles name this."""
+def load_triton(
+    function: Any, annotations: Any, unspecialized: Any, noinline: Any, others: Any = ()
+) -> Any:
+    """Stored pickles name this, and may leave out `others`."""
     import triton
 
     function.__annotations__ = annotations
-    return triton.JITFunction(function, do_not_specialize=unspecialized, noinline=noinline)
+    return triton.JITFunction(
+        function, do_not_specialize=unspecialized, noinline=noinline, **dict(others)
+    )
 
 
 class _TritonHeuristics(Wrapper):

@@ -1,255 +1,187 @@
-"""The operations of TTIR that only compute. Its integers have no sign, and are kept as signed."""
+"""Lowering the operations of TTIR that compute each lane by itself.
+
+Shapes come from the operands, since a reduction's scalar operations are applied to many lanes.
+"""
 
 import functools
-import math
-import re
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from workbench import _native
+from workbench.interpreter import casts, libdevice
+from workbench.interpreter.building import Builder
 from workbench.interpreter.ir import Operation
+from workbench.interpreter.registers import Value, dtype_of, is_float
 
-Function = Callable[..., Any]
+#: It takes the builder, the operation and its operands, and returns the result or the results.
+Lower = Callable[..., Any]
 
-
-def unsigned(x: Any) -> Any:
-    return x.view(f"u{x.itemsize}")
-
-
-def _signed(x: Any) -> Any:
-    return -x.astype(np.int8) if x.dtype == bool else x
-
-
-def as_unsigned(function: Function) -> Function:
-    return lambda a, b: function(unsigned(a), unsigned(b)).view(a.dtype)
-
-
-def _divided(a: Any, b: Any) -> Any:
-    """Towards zero."""
-    return (a - np.fmod(a, b)) // b
-
-
-def _high_half(a: Any, b: Any) -> Any:
-    product = np.asarray(unsigned(a), object) * np.asarray(unsigned(b), object)
-    return np.asarray(product >> (8 * a.itemsize)).astype(unsigned(a).dtype).view(a.dtype)
-
-
-def _each(function: Callable[[float], float]) -> Function:
-    def safely(x: float) -> float:
-        try:
-            return function(x)
-        except (ValueError, OverflowError):
-            return math.inf
-
-    return np.vectorize(safely, otypes=[float])
-
-
-_ELEMENTWISE: dict[str, Function] = {
-    "addf": np.add,
-    "subf": np.subtract,
-    "mulf": np.multiply,
-    "divf": np.divide,
-    "precise_divf": np.divide,
-    "remf": np.fmod,
-    "negf": np.negative,
-    "maxnumf": np.fmax,
-    "minnumf": np.fmin,
-    "maximumf": np.maximum,
-    "minimumf": np.minimum,
-    "addi": lambda a, b: a ^ b if a.dtype == bool else a + b,
-    "subi": lambda a, b: a ^ b if a.dtype == bool else a - b,
-    "muli": np.multiply,
-    "divsi": _divided,
-    "divui": as_unsigned(np.floor_divide),
-    "remsi": np.fmod,
-    "remui": as_unsigned(np.remainder),
-    "andi": np.bitwise_and,
-    "ori": np.bitwise_or,
-    "xori": np.bitwise_xor,
-    "shli": np.left_shift,
-    "shrsi": np.right_shift,
-    "shrui": as_unsigned(np.right_shift),
-    "maxsi": np.maximum,
-    "minsi": np.minimum,
-    "maxui": as_unsigned(np.maximum),
-    "minui": as_unsigned(np.minimum),
-    "mulhiui": _high_half,
-    "absf": np.abs,
-    "absi": np.abs,
-    "precise_sqrt": np.sqrt,
-    "join": lambda a, b: np.stack([a, b], -1),
-    "split": lambda x: (x[..., 0], x[..., 1]),
-    "cat": lambda a, b: np.concatenate([a, b]),
-    "unsplat": lambda x: x.reshape(())[()],
+_FLOAT_STEPS = {
+    **{f"arith.{name}f": name for name in ("add", "sub", "mul", "div", "rem")},
+    **{f"math.{name}": name for name in ("floor", "ceil", "sqrt", "rsqrt", "fma", "erf")},
+    **{f"math.{name}": name for name in ("exp", "exp2", "log", "log2", "sin", "cos")},
+    "tt.precise_divf": "div",
+    "tt.approx_divf": "div",
+    "tt.precise_sqrt": "sqrt",
 }
-#: By the name in `math` or libdevice, with any `f` dropped. They are computed in float64.
-_MATH: dict[str, Function] = {
-    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10")},
-    **{name: getattr(np, name) for name in ("log1p", "sqrt", "cbrt", "hypot", "fmod", "fabs")},
-    **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint", "copysign", "abs")},
-    **{name: getattr(np, name) for name in ("isnan", "isinf", "signbit", "fmax", "fmin")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"a{n}": getattr(np, f"arc{n}") for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{name: _each(getattr(math, name)) for name in ("erf", "erfc", "lgamma")},
-    **dict.fromkeys(("pow", "powi"), np.power),
-    **dict.fromkeys(("nearbyint", "llrint", "float2int_rn"), np.rint),
-    **dict.fromkeys(("divide", "div_rn"), np.divide),
-    **dict.fromkeys(("finite", "isfinited"), np.isfinite),
-    **dict.fromkeys(("round", "llround"), lambda x: np.trunc(x + np.copysign(0.5, x))),
-    **dict.fromkeys(("rsqrt", "rsqrt_rn"), lambda x: 1 / np.sqrt(x)),
-    **dict.fromkeys(("fma", "fma_rn", "fmaf_rn"), lambda a, b, c: a * b + c),
-    "isnand": np.isnan,
-    "isinfd": np.isinf,
-    "atan2": np.arctan2,
-    "add_rn": np.add,
-    "sub_rn": np.subtract,
-    "mul_rn": np.multiply,
-    "sqrt_rn": np.sqrt,
-    "rcp_rn": np.reciprocal,
-    "exp10": lambda x: 10**x,
-    "ldexp": lambda x, n: x * 2**n,
-    "sinpi": lambda x: np.sin(np.pi * x),
-    "cospi": lambda x: np.cos(np.pi * x),
-    "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
-    "tgamma": _each(math.gamma),
-    "normcdf": _each(lambda x: math.erfc(-x / math.sqrt(2)) / 2),
+#: Their results need no rounding.
+_EXACT_STEPS = {
+    "arith.maxnumf": "max",
+    "arith.minnumf": "min",
+    "arith.maximumf": "maximum",
+    "arith.minimumf": "minimum",
+    "arith.negf": "neg",
+    "math.absf": "abs",
+    **{f"arith.{name}i": name for name in ("and", "or", "xor")},
 }
-_ORDERS: dict[str, Function] = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
+_INTEGER_STEPS = {
+    **{f"arith.{name}i": f"{name}.i" for name in ("add", "sub", "mul", "shl")},
+    **{f"arith.{name}si": f"{name}.i" for name in ("div", "rem", "shr", "max", "min")},
+    **{f"arith.{name}ui": f"{name}.u" for name in ("div", "rem", "shr", "max", "min")},
+    "tt.mulhiui": "mulhi.u",
+}
+#: By MLIR's number for each predicate that is not the opposite of another: the step, and whether
+#: it takes the operands in the other order.
+_INTEGER_ORDERS = {0: ("eq.i", False), 2: ("lt.i", False), 3: ("le.i", False), 4: ("lt.i", True)}
+_INTEGER_ORDERS |= {5: ("le.i", True), 6: ("lt.u", False), 7: ("le.u", False)}
+_INTEGER_ORDERS |= {8: ("lt.u", True), 9: ("le.u", True)}
+_FLOAT_ORDERS = {
+    1: ("eq", False),
+    2: ("lt", True),
+    3: ("le", True),
+    4: ("lt", False),
+    5: ("le", False),
 }
 
 
-def function_of(operation: Operation) -> Function | None:
-    """From its operands to its result, or to a tuple if there are several."""
-    dialect, _, name = operation.name.partition(".")
-    if name in _ELEMENTWISE:
-        return _ELEMENTWISE[name]
-    if dialect == "math" or name == "extern_elementwise":
-        return _mathematical(operation.attribute("symbol", name), operation.types[0].dtype)
-    if name in ("cmpi", "cmpf"):
-        return _comparison(
-            name,
-            operation.text.split()[0].rstrip(","),
-            is_boolean=bool(re.search(r"[ x]i1\b", operation.text)),
-        )
-    if not operation.types:
+def real(b: Builder, step: str, *values: Value) -> Value:
+    """Apply a function of floats, by its name in the executor or else in libdevice."""
+    first, values = values[0], tuple(b.alike(*values))
+    if _native.has_step(f"{step}.{first.held}"):
+        return casts.rounded(b, b.map(step, *values), first.element)
+    result = b.by_numpy(libdevice.REAL[step], values, values[0].shape, first.held)
+    return casts.rounded(b, result, first.element)
+
+
+def _integer(b: Builder, step: str, *values: Value, element: str = "") -> Value:
+    """`step` ends in the letter for its sign. As a signed number, a true flag is -1."""
+    own = values[0].element
+    if own == "i1":
+        values = tuple(casts.convert(b, each, "i8", signed=step[-1] == "i") for each in values)
+    result = b.map(step + values[0].held[1:], *values, element=element)
+    return result if element else casts.convert(b, result, own)
+
+
+def opposite(b: Builder, flags: Value) -> Value:
+    return b.map("xor", flags, b.constant(1, "i1"))
+
+
+def _compare_integers(b: Builder, op: Operation, *pair: Value) -> Value:
+    step, is_swapped = _INTEGER_ORDERS.get(predicate := op.attributes["predicate"], ("eq.i", False))
+    found = _integer(b, step, *(pair[::-1] if is_swapped else pair), element="i1")
+    return opposite(b, found) if predicate == 1 else found
+
+
+def _compare_floats(b: Builder, predicate: int, x: Value, y: Value) -> Value:
+    if predicate > 7:  # It also holds if either is NaN.
+        return opposite(b, _compare_floats(b, 14 - predicate or 7, x, y))
+    if predicate > 5:
+        other = _compare_floats(b, 2 if predicate == 6 else 3, x, y)
+        return b.map("or", _compare_floats(b, 4, x, y), other)
+    step, is_swapped = _FLOAT_ORDERS[predicate]
+    return b.map(step, *((y, x) if is_swapped else (x, y)), element="i1")
+
+
+def _constant(b: Builder, op: Operation) -> Value:
+    (shape, element, _), number = op.types[0], op.attributes["value"]
+    if is_float(element):
+        dtype = dtype_of(element)
+        if str(number).startswith("0x"):
+            number = np.array(int(number, 16), f"u{dtype.itemsize}").view(dtype)
+        with np.errstate(all="ignore"):
+            number = np.asarray(float(number)).astype(dtype)
+    return b.constant(number, element, shape)
+
+
+def _bitcast(b: Builder, op: Operation, value: Value) -> Value:
+    _, element, pointee = op.types[0]
+    if value.element == element:
+        return value._replace(pointee=pointee)
+    return casts.from_bits(b, casts.to_bits(b, value), element, pointee)
+
+
+def _convert(b: Builder, op: Operation, value: Value) -> Value:
+    element = op.types[0].element
+    if op.attributes.get("rounding") == 0:
+        return casts.towards_zero(b, value, element)
+    return casts.convert(b, value, element, signed="ui" not in op.name)
+
+
+def _clamp(b: Builder, op: Operation, x: Value, low: Value, high: Value) -> Value:
+    ending = "imum" if op.attributes["propagateNan"] else ""
+    return b.map(f"min{ending}", b.map(f"max{ending}", x, low), high)
+
+
+def _absolute(b: Builder, _: Operation, x: Value) -> Value:
+    return _integer(b, "max.i", x, _integer(b, "sub.i", b.constant(0, x.element), x))
+
+
+def advance(b: Builder, pointers: Value, offsets: Value) -> Value:
+    offsets = offsets if offsets.element == "i32" else casts.convert(b, offsets, "i64")
+    shift = dtype_of(pointers.pointee).itemsize.bit_length() - 1
+    pair = b.alike(pointers, offsets)
+    moved = b.compute(f"advance.{offsets.held}", pair, pair[0].shape, "ptr", [shift])
+    return moved._replace(pointee=pointers.pointee)
+
+
+def _external(b: Builder, op: Operation, *values: Value) -> Value | None:
+    element = op.types[0].element
+    if not (name := libdevice.name_of(op.attributes["symbol"])):
         return None
-    shape, dtype, _ = operation.types[0]
-    match name:
-        case "constant" | "make_range" | "poison":
-            value = _constant(operation, shape, dtype)
-            return lambda: value
-        case "splat" | "broadcast":
-            return functools.partial(_spread, shape)
-        case "reshape" | "expand_dims":
-            return lambda x: x.reshape(shape)
-        case "trans":
-            order = list(map(int, re.findall(r" (\d+)", operation.attribute("order"))))
-            return lambda x: x.transpose(order)
-        case "select":
-            return np.where
-        case "bitcast":
-            return lambda x: x.view(dtype)
-        case "extf" | "truncf":
-            return lambda x: x.astype(dtype)
-        case "trunci":
-            return lambda x: (x & 1 if dtype.kind == "b" else x).astype(dtype)
-        case "extsi" | "sitofp":
-            return lambda x: _signed(x).astype(dtype)
-        case "extui" | "uitofp":
-            return lambda x: unsigned(x).astype(dtype)
-        case "fptosi" | "fptoui":
-            return _to_integer(dtype, np.dtype(f"{name[4].replace('s', 'i')}{dtype.itemsize}"))
-        case "fp_to_fp":
-            return _to_float(dtype, towards_zero=operation.attribute("rounding") == "rtz")
-        case "clampf":
-            if operation.attribute("propagateNan") == "all":
-                return lambda x, low, high: np.minimum(np.maximum(x, low), high)
-            return lambda x, low, high: np.fmin(np.fmax(x, low), high)
-        case "dot":
-            wide = np.int64 if dtype.kind == "i" else np.result_type(dtype, np.float32)
-            return lambda a, b, c: (a.astype(wide) @ b.astype(wide) + c).astype(dtype)
-        case "gather":
-            axis = int(operation.attribute("axis"))
-            return lambda x, indices: np.take_along_axis(x, indices, axis)
-        case "histogram":
-            return lambda x, mask=True: np.bincount(
-                x[(x >= 0) & (x < shape[0]) & mask], minlength=shape[0]
-            ).astype(dtype)
-    return None
+    if is_float(element) and _native.has_step(f"{name}.{values[0].held}"):
+        return real(b, name, *values)
+    values = tuple(b.alike(*values))
+    function = functools.partial(libdevice.call, name, dtype_of(element))
+    return b.by_numpy(function, values, values[0].shape, element)
 
 
-def _spread(shape: tuple[int, ...], x: Any) -> Any:
-    result = np.empty(shape, x.dtype)  # Quicker than np.full.
-    result[...] = x
-    return result
+def _assembly(b: Builder, op: Operation, *values: Value) -> Value | None:
+    """Only single instructions that approximate a function, and those that change no value."""
+    words = op.attributes["asm_string"].replace(",", " ").replace(";", " ").split()
+    name, (shape, element, _) = libdevice.APPROXIMATIONS.get(words[0].split(".")[0]), op.types[0]
+    if name and words[1:] == ["$0", "$1"] and element == values[0].element == "f32":
+        return real(b, name, *values)
+    is_idle = words[0].startswith("griddepcontrol") or words[-1] in ("%smid", "%globaltimer")
+    return b.constant(0, element, shape) if is_idle and words.count("$0") <= 1 else None
 
 
-def _constant(operation: Operation, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    if operation.name == "tt.make_range":
-        return np.arange(*(int(operation.attribute(end)) for end in ("start", "end")), dtype=dtype)
-    text = operation.text.split()[0].removeprefix("dense<").removesuffix(">")
-    if operation.name == "ub.poison" or text in ("true", "false"):
-        value = np.array(text == "true").astype(dtype)
-    elif text.startswith("0x") or dtype.kind == "i":
-        value = np.array(int(text, 0) % 2 ** (8 * dtype.itemsize), f"u{dtype.itemsize}").view(dtype)
-    else:
-        value = np.array(float(text)).astype(dtype)
-    return np.full(shape, value)[()]
+def _table() -> dict[str, Lower]:
+    def by_step(lower: Callable[..., Value], steps: dict[str, str]) -> dict[str, Lower]:
+        return {k: lambda b, _, *xs, step=v: lower(b, step, *xs) for k, v in steps.items()}
+
+    conversions = "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui".split()  # noqa: SIM905
+    return {
+        **by_step(real, _FLOAT_STEPS),
+        **by_step(lambda b, step, *xs: b.map(step, *xs), _EXACT_STEPS),
+        **by_step(_integer, _INTEGER_STEPS),
+        **{f"arith.{name}": _convert for name in conversions},
+        **dict.fromkeys(
+            ("arith.bitcast", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int"), _bitcast
+        ),
+        "tt.fp_to_fp": _convert,
+        "arith.constant": _constant,
+        "arith.cmpi": _compare_integers,
+        "arith.cmpf": lambda b, op, x, y: _compare_floats(b, op.attributes["predicate"], x, y),
+        "arith.select": lambda b, _, *values: b.select(*values),
+        "math.absi": _absolute,
+        "tt.clampf": _clamp,
+        "tt.addptr": lambda b, _, pointers, offsets: advance(b, pointers, offsets),
+        "tt.extern_elementwise": _external,
+        "tt.elementwise_inline_asm": _assembly,
+    }
 
 
-def _mathematical(symbol: str, dtype: np.dtype[Any]) -> Function | None:
-    name = symbol.removeprefix("__nv_").removeprefix("fast_")
-    names = name, name.removesuffix("f"), name[1:].removesuffix("f") * (name[0] in "fd")
-    function = next((_MATH[each] for each in names if each in _MATH), None)
-    if function is None:
-        return None
-    return lambda *xs: np.asarray(function(*(x.astype(float) for x in xs))).astype(dtype)
-
-
-def _comparison(kind: str, predicate: str, *, is_boolean: bool) -> Function:
-    if predicate in ("ord", "uno"):
-        return lambda a, b: ((a == a) & (b == b)) == (predicate == "ord")
-    order = _ORDERS[predicate[-2:]]
-    if kind == "cmpi" and predicate[0] == "u":
-        return lambda a, b: order(unsigned(a), unsigned(b))
-    if kind == "cmpi":
-        return (lambda a, b: order(_signed(a), _signed(b))) if is_boolean else order
-    if predicate[0] == "u":
-        return lambda a, b: order(a, b) | (a != a) | (b != b)
-    return (lambda a, b: (a < b) | (a > b)) if predicate == "one" else order
-
-
-def _to_integer(dtype: np.dtype[Any], meant: np.dtype[Any]) -> Function:
-    """A GPU saturates, at 16 bits or more, and makes 0 of NaN."""
-    wide = np.dtype(f"{meant.kind}{max(2, meant.itemsize)}")
-    limits = np.iinfo(wide)
-
-    def convert(x: Any) -> Any:
-        real = np.nan_to_num(x.astype(float))
-        inside = np.clip(real, limits.min, np.nextafter(float(limits.max + 1), 0)).astype(wide)
-        return np.where(real > limits.max, wide.type(limits.max), inside).astype(dtype)
-
-    return convert
-
-
-def _to_float(dtype: np.dtype[Any], *, towards_zero: bool) -> Function:
-    """A GPU saturates to the largest finite float8."""
-    most = float(ml_dtypes.finfo(dtype).max) if dtype.itemsize == 1 else math.inf  # type: ignore[no-untyped-call]
-
-    def convert(x: Any) -> Any:
-        real = np.clip(x.astype(float), -most, most)
-        rounded = np.asarray(real).astype(dtype)
-        if towards_zero:
-            too_far = np.abs(rounded.astype(float)) > np.abs(real)
-            return np.asarray(unsigned(rounded) - too_far).view(dtype)
-        return rounded
-
-    return convert
+#: A lowering that returns None has met something that needs a GPU.
+LOWERINGS = _table()

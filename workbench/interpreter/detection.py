@@ -1,8 +1,12 @@
 """Telling whether some code can use Triton, or another package, without running it."""
 
 import functools
+import importlib.util
+import itertools
+import re
 import sys
 import weakref
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -31,8 +35,28 @@ def uses(package: str, code: Any, known: Snapshot) -> bool:
     snapshot = Snapshot(known)
     snapshot.add("", code)
     usages = (usage_of(state.code) for state in snapshot.functions.values())
-    imports = any(name.startswith(package) for each in usages for name, _, _ in each.imports)
-    return imports or (package in sys.modules and _reaches(snapshot, package))
+    imports = any(_may_import(package, name) for each in usages for name, _, _ in each.imports)
+    return imports or _reaches(snapshot, package)
+
+
+def _may_import(package: str, name: str) -> bool:
+    """True if the module is the package's, or has yet to be imported and its source names that."""
+    top, *inner = name.split(".")
+    if (
+        top == package
+        or not top
+        or name in sys.modules
+        or top in (*_NEVER, *sys.stdlib_module_names)
+    ):
+        return top == package
+    spec = None if top in sys.modules else importlib.util.find_spec(top)
+    origin = getattr(sys.modules.get(top), "__file__", None) or getattr(spec, "origin", None) or ""
+    place = Path(origin).parent.joinpath(*inner)
+    files = [Path(origin)]
+    if origin.endswith("__init__.py"):
+        files = [place.with_suffix(".py"), *itertools.islice(place.rglob("*.py"), _MOST_VISITED)]
+    pattern = re.compile(rf"^\s*(import|from) {package}\b".encode(), re.MULTILINE)
+    return any(each.is_file() and pattern.search(each.read_bytes()) for each in files)
 
 
 def _reaches(snapshot: Snapshot, package: str) -> bool:
@@ -44,6 +68,9 @@ def _reaches(snapshot: Snapshot, package: str) -> bool:
         if package in (home, str(type(value).__module__).partition(".")[0]):
             return True
         if home not in _NEVER and home not in sys.stdlib_module_names:
+            imports = usage_of(value.__code__).imports if type(value) is FunctionType else {}
+            if any(_may_import(package, name) for name, _, level in imports if not level):
+                return True
             new = [each for each in _used_by(value) if id(each) not in seen]
             seen.update(map(id, new))
             if len(queue) < _MOST_VISITED:
@@ -51,7 +78,7 @@ def _reaches(snapshot: Snapshot, package: str) -> bool:
     return False
 
 
-def values_read(function: FunctionType) -> list[Any]:
+def _values_read(function: FunctionType) -> list[Any]:
     """Those of its closure and its globals, followed through modules."""
     found = list(map(contents, function.__closure__ or ()))
     for read in (each for each in usage_of(function.__code__).paths if each.is_global):
@@ -69,9 +96,10 @@ def _used_by(value: Any) -> list[Any]:
     if not isinstance(value, FunctionType):
         inner = [getattr(value, "__wrapped__", None), *wrappers.parts_of(value).values()]
         return list(filter(_is_code, inner))
-    usage, found = usage_of(value.__code__), values_read(value)
+    usage, found = usage_of(value.__code__), _values_read(value)
     for name, taken, _ in usage.imports:
-        found += [getattr(sys.modules.get(name), "__dict__", {}).get(each) for each in taken]
+        names = getattr(sys.modules.get(name), "__dict__", {})
+        found += [names.get(each) for each in taken or usage.attributes]
     return list(filter(_is_code, found))
 
 

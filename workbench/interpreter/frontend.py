@@ -1,184 +1,214 @@
-"""The interpreter's use of Triton's private parts: launches, autotuner, driver and compiler."""
+"""All use of Triton's private parts, and all that differs between its releases."""
 
+import ast
 import contextlib
 import copy
 import functools
 import re
-import warnings
-from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-import torch
 import triton
-from triton._C.libtriton import ir as mlir, passes
+from triton._C.libtriton import ir as mlir
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, make_backend
+from triton.compiler import ASTSource, code_generator, compiler, make_backend
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.driver import driver
-from triton.runtime.jit import JITFunction, mangle_type
+from triton.runtime.errors import OutOfResources as OutOfResources, PTXASError
+from triton.runtime.jit import JITCallable, JITFunction, create_function_from_signature
 
-from workbench.interpreter import ir
-from workbench.interpreter.detection import values_read
-from workbench.interpreter.machine import Machine
+from workbench import errors
+from workbench.interpreter.gpus import Gpu
 
-TARGET = GPUTarget("cuda", 90, 32)
-#: Of an H100, in bytes.
-SHARED_MEMORY = 232_448
-#: Few multiprocessors, so that each program of a persistent kernel has several rows.
-PROPERTIES = {"multiprocessor_count": 4, "max_shared_mem": SHARED_MEMORY, "max_num_regs": 65536}
-PROPERTIES |= {"warpSize": 32}
-DRIVER = SimpleNamespace(
-    get_current_target=lambda: TARGET,
-    get_current_device=lambda: 0,
-    get_current_stream=lambda _=None: 0,
-    get_active_torch_device=lambda: torch.device("cpu"),
-    utils=SimpleNamespace(get_device_properties=lambda _: dict(PROPERTIES)),
-)
-#: What `scope` replaces while an op runs.
+OLDEST, NEWEST = (3, 6), (3, 9)
+RELEASE = str(triton.__version__)
+#: What is replaced while kernels are interpreted.
 LAUNCH, TUNE, ACTIVE_DRIVER = (JITFunction, "run"), (Autotuner, "run"), (type(driver), "active")
+#: An autotuner passes over a configuration that raises one of these.
+UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
+#: It begins the text of each `tt.print` that `ttir` adds for a variable.
+VARIABLE = "variable "
+_generating = threading.RLock()
 
 
-class Source(NamedTuple):
-    """All that decides a kernel's code."""
-
-    kernel: Any
-    #: By parameter, its type, or for a tuple a tuple of them.
-    signature: tuple[tuple[str, Any], ...]
-    #: By its path among the arguments, each constant with its type, since 1 equals 1.0.
-    constants: tuple[tuple[tuple[int, ...], Any, type], ...]
-    options: tuple[tuple[str, Any], ...]
-    #: The helpers and global constants that it reaches.
-    reach: tuple[Any, ...]
-
-    def _ast(self) -> Any:
-        constants = {path: value for path, value, _ in self.constants}
-        return ASTSource(self.kernel.value, dict(self.signature), constants)
+@functools.cache
+def check_release(release: str = RELEASE) -> None:
+    number, span = (
+        tuple(map(int, release.split(".")[:2])),
+        "{}.{} to {}.{}".format(*OLDEST, *NEWEST),
+    )
+    if number < OLDEST:
+        raise errors.UnsupportedError(f"Triton {release} is too old to interpret. Install {span}.")
+    if number > NEWEST:
+        errors.warn(f"The interpreter is tested with Triton {span}, and is trying {release}.")
 
 
-class _Same:
-    """Equal only for one object. Hashing a kernel would fix the values of its globals."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
+def target_of(gpu: Gpu) -> Any:
+    return GPUTarget("hip" if gpu.is_amd else "cuda", gpu.arch, gpu.warp_size)
 
 
-class Code(NamedTuple):
-    machine: Machine
-    module: ir.Operation
-    #: What `module` was parsed from.
-    text: str
-    types: list[str]
+@functools.cache
+def _backend(gpu: Gpu) -> Any:
+    return make_backend(target_of(gpu))
+
+
+def is_jitted(value: Any) -> bool:
+    return isinstance(value, JITCallable)
 
 
 def is_descriptor(value: Any) -> bool:
     return type(value).__name__ == "TensorDescriptor"
 
 
-def bind(
-    kernel: Any, args: Any, kwargs: Mapping[str, Any]
-) -> tuple[Source, dict[str, Any], list[Any]]:
-    """A launch's source, its arguments by name, and those that are not constants, flattened."""
-    options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
-    bound = kernel.signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in options})
-    bound.apply_defaults()
-    constants, passed = [], []
-
-    def type_of(value: Any, name: str, path: tuple[int, ...], declared: str) -> Any:
-        if isinstance(value, tuple) and declared != "constexpr":
-            types = [type_of(each, name, (*path, i), "") for i, each in enumerate(value)]
-            return type(value)(*types) if hasattr(value, "_fields") else tuple(types)
-        kind = declared if declared and value is not None else mangle_type(value)
-        is_one = type(value) is int and value == 1 and not declared
-        if is_one and not kernel.params[path[0]].do_not_specialize:
-            kind = "constexpr"  # As in a real launch.
-        if kind == "constexpr":
-            plain = getattr(value, "value", value) if type(value).__name__ == "constexpr" else value
-            constants.append(
-                (path, tuple(plain) if isinstance(plain, list) else plain, type(plain))
-            )
-        else:
-            passed.append((name, kind, value))
-        return kind
-
-    declared = ("constexpr" if p.is_constexpr else p.annotation_type for p in kernel.params)
-    pairs = zip(bound.arguments.items(), declared, strict=True)
-    signature = tuple((k, type_of(v, k, (i,), kind)) for i, ((k, v), kind) in enumerate(pairs))
-    options["debug"] = bool(options.get("debug", kernel.debug) or triton.knobs.runtime.debug)
-    known = _Same(kernel), signature, tuple(constants), tuple(options.items())
-    return Source(*known, tuple(_reach(kernel, []))), dict(bound.arguments), passed
+def binder_of(kernel: Any, gpu: Gpu) -> Callable[..., Any]:
+    """It returns a launch's arguments by name, how each is specialised, and the options."""
+    check_release()
+    return create_function_from_signature(kernel.signature, kernel.params, _backend(gpu))  # type: ignore[no-any-return]
 
 
-def _reach(kernel: Any, seen: list[Any]) -> Iterator[Any]:
-    function = kernel.fn
-    seen.append(function)
-    for value in values_read(function):
-        if not isinstance(value, JITFunction):
-            yield repr(value) if type(value).__name__ == "constexpr" else _Same(value)
-        elif value.fn not in seen and not value.__module__.startswith("triton."):
-            yield from (_Same(value), *_reach(value, seen))
+def is_debugged(kernel: Any, options: Mapping[str, Any]) -> bool:
+    return bool(options.get("debug", kernel.debug) or triton.knobs.runtime.debug)
+
+
+def describe(kernel: Any, gpu: Gpu, bound: Any, specialisation: Any, options: Any) -> Any:
+    """Return Triton's own description of what to compile: its `fn`, `signature`, `constants` and
+    `attrs`."""
+    _, *parts = kernel._pack_args(_backend(gpu), _fused(options), bound, specialisation, options)
+    return ASTSource(kernel, *parts)
+
+
+def _fused(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Left to its default, this option makes Triton 3.9 warn."""
+    return {"enable_fp_fusion": True, **options}
+
+
+def settings_of(gpu: Gpu, options: Mapping[str, Any]) -> Any:
+    return _backend(gpu).parse_options(_fused(options))
+
+
+def environment() -> object:
+    """Return the variables that change the TTIR."""
+    return triton.knobs.language.fp32_default, triton.knobs.compilation.disable_line_info
+
+
+def ttir(source: Any, gpu: Gpu, options: Mapping[str, Any], *, variables: bool = False) -> str:
+    """Return the front end's output, in MLIR's generic form. It can print each `variables` too."""
+    backend, context = _backend(gpu), mlir.context()
+    settings = settings_of(gpu, {"sanitize_overflow": options.get("debug", False), **options})
+    mlir.load_dialects(context)
+    backend.load_dialects(context)
+    generators = backend.get_codegen_implementation(settings), backend.get_module_map()
+    with _generating, _printing_variables() if variables else contextlib.nullcontext():
+        module = source.make_ir(target_of(gpu), settings, *generators, context)
+    # Nothing asks for that form, but MLIR prints it for any module that does not verify.
+    builder = mlir.builder(context)
+    kind = builder.get_function_ty([], [])
+    module.push_back(empty := builder.get_or_insert_function(module, "-", kind, "private", False))
+    empty.add_entry_block()
+    return str(module.str())
 
 
 @contextlib.contextmanager
-def _compiling() -> Iterator[Any]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")
-        yield make_backend(TARGET)
+def _printing_variables() -> Iterator[None]:
+    generator, arriving = code_generator.CodeGenerator, dict[ast.AST, tuple[int, list[str]]]()
+    visit = generator.visit
+
+    def show(self: Any, line: int, names: list[str]) -> None:
+        for name in names:
+            value = self.lscope.get(name)
+            number = getattr(value, "value", value)
+            with contextlib.suppress(ValueError):  # An integer may be too large for any type.
+                value = (
+                    self.semantic.to_tensor(number) if type(number) in (bool, int, float) else value
+                )
+            if type(value) is triton.language.tensor and not value.dtype.name.startswith(
+                "pointer<<"
+            ):
+                label = f"{VARIABLE}{line + self.begin_line} {name}"
+                self.builder.create_print(
+                    label, False, [value.handle], [not value.dtype.is_int_unsigned()]
+                )
+
+    def visiting(self: Any, node: Any) -> Any:
+        if not isinstance(node, ast.stmt) or self.jit_fn.__module__.startswith("triton."):
+            return visit(self, node)
+        show(self, *arriving.get(node, (0, [])))
+        targets = getattr(node, "targets", [getattr(node, "target", None)])
+        names = [n.id for each in filter(None, targets) for n in ast.walk(each) if _is_stored(n)]
+        if isinstance(node, ast.FunctionDef | ast.For):
+            parameters = [each.arg for each in node.args.args] if not names else []  # type: ignore[union-attr]
+            arriving[node.body[0]], names = (node.lineno, names + parameters), []
+        result = visit(self, node)
+        show(self, node.lineno, names)
+        return result
+
+    generator.visit = visiting
+    try:
+        yield
+    finally:
+        generator.visit = visit
 
 
-@functools.lru_cache(maxsize=1024)
-def code_of(source: Source) -> Code:
-    with _compiling() as backend:
-        options = backend.parse_options(dict(source.options) | {"sanitize_overflow": False})
-        if unknown := [name for name, _ in source.options if name not in vars(options)]:
-            raise TypeError(f"Triton kernel {source.kernel.value.__name__} has no {unknown[0]!r}.")
-        if options.num_warps & (options.num_warps - 1):
-            raise ValueError(f"num_warps is {options.num_warps}, and must be a power of 2.")
-        context = mlir.context()
-        mlir.load_dialects(context)
-        backend.load_dialects(context)
-        generators = backend.get_codegen_implementation(options), backend.get_module_map()
-        module = source._ast().make_ir(TARGET, options, *generators, context)
-    manager, types = mlir.pass_manager(context), list[str]()
-    passes.common.add_inliner(manager)
-    passes.common.add_symbol_dce(manager)
-    manager.run(module, "inline")
-    module.walk(
-        lambda op: types.extend(
-            str(op.get_result(i).get_type()) for i in range(op.get_num_results())
+def _is_stored(node: Any) -> bool:
+    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+
+
+def compile_for(source: Any, gpu: Gpu, options: Mapping[str, Any], reached: list[Any]) -> Any:
+    """Return Triton's `CompiledKernel`. `reached` are the jitted functions that it may call."""
+    for each in reached:  # Triton's key for each has the globals as they were when it was made.
+        each.hash, each.used_global_vals = None, {}
+    with _generating:
+        return triton.compile(source, target_of(gpu), vars(settings_of(gpu, options)))
+
+
+def registers_of(compiled: Any) -> tuple[int, int]:
+    """Return the registers of each of its threads, and how many are spilled."""
+    if "cubin" not in compiled.asm:
+        found = re.search(
+            r"vgpr_count:\s*(\d+)\s.*?vgpr_spill_count:\s*(\d+)", compiled.asm["amdgcn"], re.S
         )
-    )
-    parsed = ir.parse(text := module.str(), types)
-    return Code(Machine(parsed), parsed, text, types)
+        return (int(found[1]), int(found[2])) if found else (0, 0)
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    found = re.search(r"REG:(\d+) STACK:(\d+)", usage)
+    return (int(found[1]), int(found[2]) // 4) if found else (0, 0)
 
 
-def in_64_bits(source: Source) -> ir.Operation:
-    """Return the kernel's module with each 32-bit integer that is not in memory widened."""
-    code = code_of(source)
-    return ir.parse(code.text, [re.sub(r"(?<!ptr<)i32", "i64", each) for each in code.types])
+def forget_device() -> None:
+    compiler.max_shared_mem.cache_clear()
 
 
-@functools.lru_cache(maxsize=256)
-def shared_memory_on_a_gpu(source: Source) -> int:
-    """It compiles the kernel all the way, and raises if that fails."""
-    with _compiling():
-        return int(triton.compile(source._ast(), TARGET, dict(source.options)).metadata.shared)
+def allocator() -> Any:
+    """Return what was given to `triton.set_allocator`, or None."""
+    found = _allocation._allocator.get()
+    return None if isinstance(found, _allocation.NullAllocator) else found
+
+
+def map_to_c(kind: str) -> str:
+    return str(sys.modules["triton.backends.nvidia.driver"].ty_to_cpp(kind))
+
+
+# The autotuner
 
 
 def configurations(tuner: Any, args: Any, kwargs: Mapping[str, Any]) -> list[Any]:
-    """Those that it would choose among for a launch."""
+    """Return those that it would choose among for a launch."""
     own = copy.copy(tuner)
     own.nargs = dict(zip(tuner.arg_names, args, strict=False))
     return list(own.prune_configs(dict(kwargs)) if len(tuner.configs) > 1 else tuner.configs)
 
 
-def launch_with(tuner: Any, configuration: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
+def run_with(tuner: Any, configuration: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
     if configuration.pre_hook:
         named = dict(zip(tuner.arg_names, args, strict=False))
         configuration.pre_hook({**named, **kwargs, **configuration.all_kwargs()})
@@ -186,13 +216,6 @@ def launch_with(tuner: Any, configuration: Any, args: Any, kwargs: Mapping[str, 
 
 
 def restored(tuner: Any) -> list[str] | None:
-    """The arguments that it resets between trial runs. None if a hook may see to it."""
+    """Return the arguments that it resets between trial runs. None if a hook may see to it."""
     hooks = tuner.user_defined_pre_hook or any(each.pre_hook for each in tuner.configs)
     return None if hooks else [*tuner.reset_to_zero, *tuner.restore_value]
-
-
-def compiled_stand_in() -> Any:
-    """What a launch returns, from which some wrappers work out their grid."""
-    return SimpleNamespace(
-        n_regs=64, n_spills=0, asm={}, metadata=SimpleNamespace(shared=1024), _init_handles=bool
-    )

@@ -1,17 +1,31 @@
 """Observers for faults that show only on a GPU, since the interpreter gets by without them."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from workbench.interpreter import frontend
-from workbench.interpreter.ir import Operation
+from workbench.interpreter import buffers, frontend, gpus
+from workbench.interpreter.buffers import Buffer
+from workbench.interpreter.building import Builder
+from workbench.interpreter.compiled import Compiled
+from workbench.interpreter.execution import Execution
 from workbench.interpreter.launching import Launch, spell_program
-from workbench.interpreter.memory import Access, Buffer, Kind
 from workbench.interpreter.observers import Hazard, Observer
+from workbench.interpreter.registers import Kind, Site, Value, dtype_of
 
-_BYTE = np.dtype(np.uint8)
+_TF32 = 0
+
+
+class Races(Observer):
+    def __init__(self, found: list[Hazard]) -> None:
+        self._found = found
+
+    def prepare(self, execution: Execution) -> None:
+        execution.finds_races = True
+
+    def end(self, execution: Execution) -> None:
+        self._found += map(execution.hazard_of, execution.races)
 
 
 class Tuning(Observer):
@@ -20,56 +34,58 @@ class Tuning(Observer):
     def __init__(self, found: list[Hazard]) -> None:
         self._found = found
 
-    def begin(self, launch: Launch) -> None:
-        self._read: set[int] = set()
-        self._stores: dict[Buffer, Operation] = {}
-        self._additions: dict[Buffer, str] = {}
-
-    def access(self, launch: Launch, access: Access) -> None:
-        buffer = access.buffer
-        if access.kind is Kind.READ:
-            self._read.add(buffer.start)
-        elif access.kind is Kind.WRITE:
-            self._stores[buffer] = access.operation
-        elif access.adds and buffer not in self._additions:
-            self._additions[buffer] = launch.say(f"adds to {buffer.name!r}", access.operation)
-
-    def end(self, launch: Launch) -> None:
-        if not launch.tuner or (restored := frontend.restored(launch.tuner)) is None:
+    def end(self, execution: Execution) -> None:
+        launch = execution.launch
+        if not launch.choice or (restored := frontend.restored(launch.choice.tuner)) is None:
             return
-        for buffer, words in self._additions.items():
-            if buffer.name not in restored:
-                return self._report(launch, words, f"reset_to_zero=[{buffer.name!r}]")
-        if restored or not any(buffer.start in self._read for buffer in self._stores):
-            return
-        before = {each: each.view(_BYTE).copy() for each in (*self._stores, *self._additions)}
-        launch.run()
-        for buffer, store in self._stores.items():
-            if buffer.start in self._read and (buffer.view(_BYTE) != before[buffer]).any():
-                words = f"Triton kernel {launch.kernel} updates {buffer.name!r} in place"
-                self._report(
-                    launch, f"{words}, at {store.line}", f"restore_value=[{buffer.name!r}]"
+        touched = [
+            (site, each) for site in execution.code.sites for each in execution.touched(site)
+        ]
+        for site, buffer in touched:
+            if site.adds and buffer.name not in restored:
+                return self._report(
+                    launch, site, f"adds to {buffer.name!r}", "reset_to_zero", buffer
                 )
-        for buffer, saved in before.items():
-            buffer.view(_BYTE)[:] = saved
+        read = {buffer.start for site, buffer in touched if site.kind is Kind.READ}
+        stores = {b: site for site, b in touched if site.kind is Kind.WRITE and b.start in read}
+        if restored or not stores:
+            return
+        before = {each: each.view().copy() for site, each in touched if site.kind is not Kind.READ}
+        try:
+            Execution(launch, builder=Builder).run()
+            for buffer, site in stores.items():
+                if (buffer.view() != before[buffer]).any():
+                    self._report(
+                        launch, site, f"updates {buffer.name!r} in place", "restore_value", buffer
+                    )
+        finally:
+            for buffer, saved in before.items():
+                buffer.view()[:] = saved
 
-    def _report(self, launch: Launch, words: str, remedy: str) -> None:
-        consequence = "On a GPU the autotuner runs it many times, and the changes pile up."
-        message = f"{words}\n{consequence} Give it {remedy}."
-        self._found.append(Hazard("memory", f"tuning of {launch.kernel}", message))
+    def _report(self, launch: Launch, site: Site, what: str, remedy: str, buffer: Buffer) -> None:
+        message = (
+            f"{launch.say(what, site.line)}\nOn a GPU the autotuner runs it many times, and the "
+            f"changes pile up. Give it {remedy}=[{buffer.name!r}]."
+        )
+        self._found.append(
+            launch.hazard("memory", message, site.line, f"tuning of {launch.kernel}")
+        )
 
 
 class Compiling(Observer):
-    """Compiles each kernel all the way for a GPU."""
+    """Compiles each kernel all the way for the chosen GPU, and sees which others it would fit."""
 
     def __init__(self, found: list[Hazard]) -> None:
         self._found = found
+        #: By kernel, the names of the other GPUs that it would not fit.
+        self.unfit: dict[str, list[str]] = {}
 
-    def end(self, launch: Launch) -> None:
+    def end(self, execution: Execution) -> None:
+        launch, gpu = execution.launch, execution.launch.source.gpu
         kernel = f"Triton kernel {launch.kernel}"
-        for each in launch.code.module.inside():
-            is_single = each.name == "tt.dot" and "xf32> *" in each.text
-            if is_single and each.attribute("inputPrecision") == "tf32":
+        for each in launch.source.operations:
+            is_single = each.name == "tt.dot" and each.operand_types[0].element == "f32"
+            if is_single and each.attributes["inputPrecision"] == _TF32:
                 message = (
                     f"{kernel} is exact here, but a GPU rounds the float32 inputs of tl.dot to "
                     'TF32, which has 10 bits. For full precision pass input_precision="ieee", at '
@@ -77,32 +93,84 @@ class Compiling(Observer):
                 )
                 self._found.append(Hazard("precision", "TF32", message, is_fault=False))
         try:
-            needed = frontend.shared_memory_on_a_gpu(launch.source)
+            needed, misfit = launch.compiled.metadata.shared, launch.compiled.misfit
         except Exception as error:
-            message = f"{kernel} does not compile for a GPU: {error}"
-            return self._found.append(Hazard("shape", kernel, message))
-        if needed > frontend.SHARED_MEMORY and not launch.tuner:  # An autotuner passes over it.
-            message = (
-                f"{kernel} needs {needed:,} bytes of shared memory, and an H100 has "
-                f"{frontend.SHARED_MEMORY:,}. Use smaller blocks or fewer stages"
+            return self._found.append(
+                Hazard("shape", kernel, f"{kernel} does not compile for the {gpu.name}: {error}")
             )
+        if misfit:
+            needs = (
+                f"{misfit.required:,} {'bytes of ' * (misfit.name == 'shared memory')}{misfit.name}"  # type: ignore[attr-defined]
+            )
+            message = f"{kernel} needs {needs}, and the {gpu.name} has {misfit.limit:,}. Use smaller blocks or fewer stages"  # type: ignore[attr-defined]
             self._found.append(Hazard("shape", kernel, message))
+        elif launch.kernel not in self.unfit:
+            others = (each for each in gpus.ALL if each is not gpu)
+            self.unfit[launch.kernel] = [
+                each.name for each in others if not _fits(launch, each, needed)
+            ]
+
+    def remarks(self) -> Iterator[Hazard]:
+        names = {name for each in self.unfit.values() for name in each}
+        if names:
+            kernels = ", ".join(kernel for kernel, each in self.unfit.items() if each)
+            listed = ", ".join(each.name for each in gpus.ALL if each.name in names)
+            yield Hazard(
+                "shape",
+                "other GPUs",
+                f"{kernels} would not compile for or fit: {listed}",
+                is_fault=False,
+            )
+
+
+def _fits(launch: Launch, gpu: gpus.Gpu, needed: int) -> bool:
+    """`needed` is its shared memory on the chosen GPU. No other needs twice as much."""
+    for each in launch.choice.rivals() if launch.choice else [launch.compiled]:
+        try:
+            (other := Compiled(each.src, gpu, each.options)).source.text()
+            if (each is launch.compiled and 2 * needed <= gpu.shared_memory) or not other.misfit:
+                return True
+        except Exception:
+            continue
+    return False
 
 
 class UndefinedLanes(Observer):
     """Puts a value in the lanes that a masked load with no `other` leaves undefined."""
 
-    def __init__(self, value: int, only: Operation | None = None) -> None:
+    def __init__(self, value: int, only: Site | None = None) -> None:
         self._value, self._only = value, only
         #: By load, words for the first time that it left lanes undefined.
-        self.loads: dict[Operation, str] = {}
+        self.loads: dict[Site, str] = {}
 
-    def undefined(self, launch: Launch, operation: Operation, name: str, lanes: Any) -> None:
-        if operation not in self.loads:
+    def prepare(self, execution: Execution) -> None:
+        for site in execution.code.sites:
+            if site.kind is Kind.READ and site.element != "ptr" and self._only in (None, site):
+                filling = np.array(self._value).astype(dtype_of(site.element))
+                execution.counts["fill"][site.number] = filling.view(f"i{filling.itemsize}")
+
+    def progress(self, execution: Execution) -> None:
+        programs = execution.counts["undefined"]
+        for site in (execution.code.sites[number] for number in programs.nonzero()[0]):
+            name = next((repr(each.name) for each in execution.touched(site)), "a pointer")
             what = f"loads from {name} with a mask and no `other`"
-            self.loads[operation] = launch.say(what, operation)
-        if self._only in (None, operation):
-            lanes[...] = np.array(self._value).astype(lanes.dtype)
+            if site not in self.loads:
+                self.loads[site] = execution.launch.say(what, site.line, programs[site.number] - 1)
+
+
+class _ShowingAccesses(Builder):
+    def access(
+        self, name: str, site: Site, inputs: Sequence[Value | None], numbers: Sequence[int] = ()
+    ) -> Value:
+        bits = super().access(name, site, inputs, numbers)
+
+        def show(execution: Execution, *arrays: Any) -> None:
+            for each in execution.observers:
+                if isinstance(each, Unwritten):
+                    each.access(execution, site, *arrays)
+
+        self.call(show, [*inputs[:2], None if name == "store" else bits])
+        return bits
 
 
 class Unwritten(Observer):
@@ -121,23 +189,28 @@ class Unwritten(Observer):
         return buffer.tensor.untyped_storage().data_ptr() in self._fresh
 
     def begin(self, launch: Launch) -> None:
-        self._stores: dict[Buffer, tuple[tuple[int, ...], Operation]] = {}
+        launch.builder = _ShowingAccesses
+        self._stores: dict[Buffer, tuple[tuple[int, ...], Site]] = {}
 
-    def access(self, launch: Launch, access: Access) -> None:
-        buffer = access.buffer
-        if access.kind is Kind.WRITE:
-            self._stores[buffer] = launch.program, access.operation
-        elif not self._read and self._is_fresh(buffer) and np.any(access.before() == self._value):
-            what = f"reads from {buffer.name!r} what nothing has written"
-            self._read.append(launch.say(what, access.operation))
+    def access(self, execution: Execution, site: Site, pointers: Any, mask: Any, bits: Any) -> None:
+        lanes = np.ones(pointers.shape, bool) if mask is None else mask
+        if bits is not None:
+            lanes = lanes & (bits.view(dtype_of(site.element)) == self._value)
+        for index in buffers.split(pointers[lanes][:1])[0]:
+            buffer = execution.reached[index]
+            if bits is None:
+                self._stores[buffer] = execution.program, site
+            elif not self._read and self._is_fresh(buffer):
+                what = f"reads from {buffer.name!r} what nothing has written"
+                self._read.append(execution.launch.say(what, site.line, execution.index))
 
-    def end(self, launch: Launch) -> None:
+    def end(self, execution: Execution) -> None:
         for buffer, (program, store) in self._stores.items():
             left = buffer.tensor.float() == buffer.tensor.new_tensor(self._value).float()
             if self._is_fresh(buffer) and left.any():
                 self._partly_written.append(
-                    f"Triton kernel {launch.kernel} leaves {int(left.sum())} of the {buffer.size} "
-                    f"elements of {buffer.name!r} unwritten, the first at "
+                    f"Triton kernel {execution.launch.kernel} leaves {int(left.sum())} of the "
+                    f"{buffer.size} elements of {buffer.name!r} unwritten, the first at "
                     f"{left.nonzero()[0].tolist()}. The last store to it is by program "
                     f"{spell_program(program)}, at {store.line}"
                 )

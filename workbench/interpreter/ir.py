@@ -1,137 +1,198 @@
-"""Reading TTIR from its text."""
+"""Reading TTIR, in MLIR's generic form, into typed operations and attributes."""
 
+import functools
 import linecache
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from workbench.code import origins
 from workbench.code.listing import is_cell
-from workbench.errors import UnsupportedError
-from workbench.schema.dtypes import as_dtype
 
-_VALUE = re.compile(r"%[\w$.#-]+")
-_NOISE = re.compile(r'"(?:\\.|[^"\\])*"|#loc\d*')
-_OPERATION = re.compile(r'(?:(%[^=]*?) = )?"?([\w.]+)"?(.*)')
-_DTYPES = {
-    **{f"{u}i{bits}": f"int{bits}" for u in ("", "u", "s") for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "i1": "bool",
-    "bf16": "bfloat16",
-    "f8E4M3FN": "float8_e4m3fn",
-    "f8E5M2": "float8_e5m2",
-}
+_HEAD = re.compile(r'(?:(%.*?) = )?"([\w.]+)"\(([^)]*)\)(?:\[([^\]]*)\])?(.*)')
+_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|->|[<>()\[\]{},]')
+_TYPE = re.compile(r"(tensor<)?((?:\d+x)*)(!tt\.ptr<|!tt\.tensordesc<)?(.*)")
 
 
 class Type(NamedTuple):
-    """For a pointer or a descriptor, the dtype is that of what it points to."""
-
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    is_pointer: bool
-
-    @staticmethod
-    def of(text: str) -> "Type":
-        found = re.search(r"((?:\d+x)*)(?:!tt\.ptr<)*([a-z]+\d\w*)", text.partition("<")[2] or text)
-        if not found or found[2] not in _DTYPES:
-            raise UnsupportedError(f"Triton's type {text} cannot be computed without a GPU.")
-        shape = tuple(map(int, found[1].split("x")[:-1]))
-        return Type(shape, as_dtype(_DTYPES[found[2]]), "!tt.ptr" in text)
+    #: Such as "i32" or "bf16", or else "ptr", "block" for a block pointer, or "descriptor".
+    element: str
+    #: For those three, the element that it points to. A descriptor's may begin with "u".
+    pointee: str = ""
 
 
 class Line(NamedTuple):
     file: str = ""
     number: int = 0
 
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
     def __str__(self) -> str:
         place = f"line {self.number} of its cell"
         place = place if is_cell(self.file) else f"{os.path.basename(self.file)}:{self.number}"
-        return f"{place}:\n    {linecache.getline(self.file, self.number).strip()}"
+        return f"{place}:\n    {self.source}"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Operation:
     name: str
     results: list[str]
-    #: All that follows its name on its first line.
-    text: str
-    #: In the order of the text. For a loop, the names that it binds are among them.
     operands: list[str]
+    #: The labels of the blocks that it may go to.
+    successors: list[str]
+    #: Integers, booleans, strings and tuples of integers. Anything else is kept as its text.
+    attributes: Mapping[str, Any]
     regions: "list[list[Block]]" = field(default_factory=list)
-    types: list[Type] = field(default_factory=list)
+    types: tuple[Type, ...] = ()
+    operand_types: tuple[Type, ...] = ()
+    #: It has no file if it is in Triton's own library.
     line: Line = field(default_factory=Line)
 
-    def attribute(self, name: str, default: str = "") -> str:
-        found = re.search(rf'\b{name} = "?(array<[^>]*>|[-\w]+)', self.text)
-        return found[1] if found else default
-
     def inside(self) -> "Iterator[Operation]":
-        """Each comes after those inside it, and it comes last itself."""
+        """Yield the operations inside it, and then itself."""
         for block in (block for region in self.regions for block in region):
             for operation in block.operations:
                 yield from operation.inside()
         yield self
 
 
-@dataclass
+@dataclass(slots=True)
 class Block:
     label: str = ""
     arguments: list[str] = field(default_factory=list)
+    types: list[Type] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
 
 
-def values_in(text: str) -> list[str]:
-    return _VALUE.findall(_NOISE.sub("", text))
-
-
-def parse(text: str, types: Sequence[str]) -> Operation:
-    """The module. `types` are those of all results, in the order of `Operation.inside`."""
-    aliases = dict(re.findall(r"^(#loc\d*) = (.*)", text, re.MULTILINE))
-    stack = [Operation("", [], "", [], [[Block()]])]
-    for line in filter(None, map(str.strip, text.split("\n"))):
-        if line.startswith("#"):
-            continue
-        if line.startswith("^"):
-            region, block = stack[-1].regions[-1], Block(re.split("[(:]", line)[0], values_in(line))
-            region[:] = [*region, block] if region[-1].operations else [*region[:-1], block]
-            continue
-        if line.startswith("}"):
-            operation = stack.pop()
-        else:
-            operation = _operation(line)
+def parse(text: str) -> dict[str, Operation]:
+    """Return the module's functions by name. The kernel is the first."""
+    lines = _Lines(dict(re.findall(r"^(#loc\d*) = (.*)", text, re.MULTILINE)))
+    stack = [Operation("", [], [], [], {}, [[Block()]])]
+    for row in filter(None, map(str.strip, text.split("\n"))):
+        if row[0] == "^":
+            region = stack[-1].regions[-1]
+            region[:] = [*(region if region[-1].operations else region[:-1]), _block(row)]
+        elif row == "}, {":
+            stack[-1].regions.append([Block()])
+        elif row[0] == "}":
+            _finish(stack.pop(), row[2:], lines)
+        elif row[0] != "#":
+            operation, rest = _operation(row)
             stack[-1].regions[-1][-1].operations.append(operation)
-        if line.endswith("{"):
-            operation.regions.append([Block()])
-            stack.append(operation)
-        elif place := re.search(r"loc\((#loc\d*)\)$", line):
-            operation.line = _line(aliases, place[1])
-    (module,), rest = stack[0].regions[0][0].operations, iter(types)
-    for operation in module.inside():
-        operation.types = [Type.of(next(rest)) for _ in operation.results]
-    return module
+            if rest.endswith("({"):
+                operation.attributes = _attributes(rest[:-2])
+                operation.regions.append([Block()])
+                stack.append(operation)
+            else:
+                _finish(operation, rest, lines)
+    (module,) = stack[0].regions[0][0].operations
+    return {each.attributes["sym_name"]: each for each in module.regions[0][0].operations}
 
 
-def _operation(line: str) -> Operation:
-    match = _OPERATION.fullmatch(line)
-    assert match, line
+def _operation(row: str) -> tuple[Operation, str]:
+    match = _HEAD.fullmatch(row)
+    assert match, row
     results: list[str] = []
-    for name, count in re.findall(r"(%[\w$.-]+)(?::(\d+))?", match[1] or ""):
+    for name, _, count in (each.partition(":") for each in _names(match[1])):
         results += [f"{name}#{index}" for index in range(int(count))] if count else [name]
-    return Operation(match[2], results, match[3], values_in(match[3]))
+    return Operation(match[2], results, _names(match[3]), _names(match[4]), {}), match[5]
 
 
-def _line(aliases: dict[str, str], alias: str) -> Line:
-    """The innermost that is not in Triton itself."""
-    text = aliases[alias]
-    while "#loc" in text:
-        text = re.sub(r"#loc\d*", lambda match: aliases[match[0]], text)
-    for escaped, number in re.findall(r'"([^"]*)":(\d+):', text):
-        data = re.sub(rb"\\([0-9A-F]{2})", lambda m: bytes([int(m[1], 16)]), escaped.encode())
-        file = os.fsdecode(data)
-        if not (f"{os.sep}triton{os.sep}language{os.sep}" in file and origins.is_installed(file)):
-            return Line(file, int(number))
-    return Line()
+def _names(listed: str | None) -> list[str]:
+    return listed.split(", ") if listed else []
+
+
+def _finish(operation: Operation, rest: str, lines: "_Lines") -> None:
+    rest, _, place = rest.rpartition(" loc(")
+    rest, _, results = rest.rpartition(" -> ")
+    operation.types, operation.line = _types(results), lines[place[:-1]]
+    rest, _, operands = rest.rpartition(" : (")
+    operation.operand_types = _types(f"({operands}")
+    operation.attributes = {**operation.attributes, **_attributes(rest)}
+
+
+def _block(row: str) -> Block:
+    label, _, rest = row.partition("  //")[0].removesuffix(":").partition("(")
+    pairs = [each.partition(" loc(")[0].partition(": ") for each in _split(rest[:-1])]
+    return Block(label, [name for name, _, _ in pairs], [_type(kind) for _, _, kind in pairs])
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas that are outside all brackets and strings."""
+    parts, depth, start = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in "<([{") - (token[0] in ">)]}")
+        if token[0] == "," and not depth:
+            parts.append(text[start : token.start()].strip())
+            start = token.end()
+    return [*parts, text[start:].strip()] if text.strip() else []
+
+
+@functools.lru_cache(maxsize=4096)
+def _types(text: str) -> tuple[Type, ...]:
+    return tuple(map(_type, _split(text[1:-1] if text[0] == "(" else text)))
+
+
+def _type(text: str) -> Type:
+    match = _TYPE.match(text)
+    assert match, text
+    shape = tuple(map(int, match[2].split("x")[:-1]))
+    if not match[3]:
+        return Type(shape, re.split(r"\W", match[4])[0])
+    inner = _type(match[4])
+    if "desc" in match[3] or inner.shape:
+        kind = "descriptor" if "desc" in match[3] else "block"
+        return Type(inner.shape, kind, inner.element.removeprefix("s"))
+    return Type(shape, "ptr", inner.element)
+
+
+@functools.lru_cache(maxsize=4096)
+def _attributes(text: str) -> Mapping[str, Any]:
+    """Read the properties and the attributes, which are both optional: `<{...}> {...}`."""
+    text = text.strip()
+    text = text[2:].replace("}> {", ", ").removesuffix(">") if text[:1] == "<" else text[1:]
+    pairs = (each.partition(" = ") for each in _split(text[:-1]))
+    return {name: _value(value) if value else True for name, _, value in pairs}
+
+
+def _value(text: str) -> Any:
+    if text.startswith(('"', "@")):
+        return _unescaped(text.removeprefix("@").strip('"'))
+    if text.startswith("array<"):
+        return tuple(map(int, re.findall(r" (-?\d+)", text)))
+    literal = text.partition(" : ")[0]
+    literal = literal[6:-1] if literal.startswith("dense<") else literal
+    if re.fullmatch(r"\[[-\d, ]*\]", literal):
+        return tuple(map(int, _split(literal[1:-1])))
+    if re.fullmatch(r"-?\d+", literal):
+        return int(literal)
+    return {"true": True, "false": False}.get(literal, literal)
+
+
+def _unescaped(text: str) -> str:
+    def byte(match: re.Match[bytes]) -> bytes:
+        return b"\\" if match[1] == b"\\" else bytes.fromhex(match[1].decode())
+
+    return os.fsdecode(re.sub(rb"\\(\\|[0-9A-F]{2})", byte, text.encode()))
+
+
+class _Lines(dict[str, Line]):
+    """The line that each of a module's locations stands for."""
+
+    def __init__(self, aliases: dict[str, str]) -> None:
+        self._aliases = aliases
+
+    def __missing__(self, place: str) -> Line:
+        text = self._aliases.get(place, place)
+        if found := re.search(r'"([^"]*)":(\d+):', text):
+            file = _unescaped(found[1])
+            is_library = f"{os.sep}triton{os.sep}language{os.sep}" in file
+            line = Line() if is_library else Line(file, int(found[2]))
+        else:
+            inner = re.search(r"#loc\d*", text)
+            line = self[inner[0]] if inner else Line()
+        return self.setdefault(place, line)

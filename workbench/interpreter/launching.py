@@ -1,128 +1,193 @@
-"""One launch of a Triton kernel on CPU tensors."""
+"""One launch of a Triton kernel on tensors in the host's memory."""
 
+import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
 from workbench.errors import UnsupportedError
-from workbench.interpreter import frontend, observers
-from workbench.interpreter.ir import Operation, Type
-from workbench.interpreter.machine import Descriptor
-from workbench.interpreter.memory import Buffer, Memory, Pointer
-from workbench.interpreter.observers import Observer
+from workbench.interpreter import buffers, frontend, observers
+from workbench.interpreter.buffers import Buffer
+from workbench.interpreter.building import Builder
+from workbench.interpreter.execution import Execution
+from workbench.interpreter.ir import Line
+from workbench.interpreter.observers import Hazard, KernelFault
+from workbench.interpreter.registers import dtype_of
+
+if TYPE_CHECKING:
+    from workbench.interpreter.compiled import Compiled
 
 MOST_ON_AN_AXIS = (2**31 - 1, 65535, 65535)
-#: While an autotuner with a choice launches a kernel, that autotuner.
-_tuner: ContextVar[Any] = ContextVar("tuner", default=None)
+_FLOATS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64"}
 
 
-@dataclass
+class Choice(NamedTuple):
+    """What an autotuner with several configurations is launching."""
+
+    tuner: Any
+    words: str
+    #: Yields the kernel of each configuration that compiles.
+    rivals: Callable[[], Any]
+
+
+choice: ContextVar[Choice | None] = ContextVar("choice", default=None)
+#: A simulation of CUDA replaces it. It is true for a tensor that a GPU could not reach.
+is_on_host: Callable[[Any], bool] = lambda _: False  # noqa: E731
+
+
 class Launch:
     """What observers are told about."""
 
-    #: The jitted function.
-    function: Any
-    source: frontend.Source
-    grid: tuple[int, ...]
-    #: As the caller gave them, by name.
-    named: dict[str, Any]
-    #: Those that are not constants, as the compiled code takes them.
-    arguments: list[Any]
-    buffers: list[Buffer]
-    #: The tensors whose addresses the caller has taken.
-    addressed: Sequence[Any]
-    #: The autotuner that chose among several configurations, if one did.
-    tuner: Any
-    #: The running program's id on each of the grid's axes.
-    program: tuple[int, ...] = ()
+    def __init__(self, compiled: "Compiled", grid: Sequence[Any], args: Sequence[Any]) -> None:
+        self.compiled, self.source, self.choice = compiled, compiled.source, choice.get()
+        self.grid = tuple(map(operator.index, grid))
+        self.kernel = str(self.source.kernel.__name__)
+        if len(args) != len(signature := self.source.signature):
+            raise TypeError(
+                f"Triton kernel {self.kernel} takes {len(signature)} arguments, and got {len(args)}."
+            )
+        #: As the caller gave them.
+        self.named = dict(zip(signature, args, strict=True))
+        self.builder = Builder
+        #: The bits of each argument of the lowered code, and its buffer by its place among those.
+        self.arguments: list[int] = []
+        self.places: dict[int, Buffer] = {}
+        for index, (name, kind) in enumerate(signature.items()):
+            self._add(name, (index,), kind, args[index])
 
     @property
-    def kernel(self) -> str:
-        return str(self.function.__name__)
+    def buffers(self) -> list[Buffer]:
+        return list(self.places.values())
 
-    @property
-    def code(self) -> frontend.Code:
-        return frontend.code_of(self.source)
+    def _add(self, name: str, path: tuple[int, ...], kind: Any, value: Any) -> None:
+        if kind == "constexpr" or path in self.source.constants:
+            return
+        if isinstance(kind, tuple):
+            for index, pair in enumerate(zip(kind, value, strict=True)):
+                self._add(f"{name}[{index}]", (*path, index), *pair)
+        elif frontend.is_descriptor(value):
+            self._add_pointer(name, value.base)
+            self.arguments += [value.padding == "nan", *value.shape, *value.strides]
+        elif kind[0] == "*":
+            self._add_pointer(name, value)
+        elif kind in _FLOATS:
+            with np.errstate(over="ignore"):
+                number = np.asarray(value, dtype_of(_FLOATS[kind]))
+            self.arguments.append(int(number.view(f"i{number.itemsize}")))
+        else:
+            self.arguments.append((int(value) + 2**63) % 2**64 - 2**63)
+
+    def _add_pointer(self, name: str, value: Any) -> None:
+        """Besides a tensor, it may be an address, or a library's own object with a `data_ptr`."""
+        if isinstance(value, torch.Tensor):
+            buffer: Buffer | None = Buffer(name, value)
+            address = value.data_ptr()
+        else:
+            address = int(value or 0) if isinstance(value, int | None) else value.data_ptr()
+            inside = (
+                x for x in getattr(value, "__dict__", {}).values() if isinstance(x, torch.Tensor)
+            )
+            base = next(inside, None)
+            buffer = (
+                None
+                if base is None
+                else Buffer.of_storage(name, base.untyped_storage(), base.dtype)
+            )
+        if buffer is None:
+            return self.arguments.append(address)
+        if is_on_host(buffer.tensor):
+            raise ValueError(
+                f"Pointer argument {name!r} of {self.kernel} cannot be accessed from Triton (cpu tensor?)"
+            )
+        self.places[len(self.arguments)] = buffer
+        offset = buffers.OFFSET_ZERO + address - buffer.start
+        return self.arguments.append((len(self.places) << buffers.OFFSET_BITS) + offset)
 
     @property
     def fits_a_grid(self) -> bool:
         return all(0 <= n <= most for n, most in zip(self.grid, MOST_ON_AN_AXIS, strict=False))
 
-    def say(self, what: str, operation: Operation, program: Sequence[int] | None = None) -> str:
-        who = f"program {spell_program(program or self.program)}"
-        return f"Triton kernel {self.kernel}, {who}, {what}, at {operation.line}"
+    @property
+    def line(self) -> Line:
+        return next(iter(self.source.functions.values())).line
 
-    def run(self, *watching: Observer) -> None:
-        self.code.machine.run(Memory(self, watching), self.arguments)
+    def program_at(self, index: int) -> tuple[int, ...]:
+        """Return a program's id on each of the grid's axes."""
+        return tuple(map(int, np.unravel_index(index, self.grid, order="F")))
+
+    def say(self, what: str, line: Line, program: int | None = None) -> str:
+        who = "" if program is None else f", program {spell_program(self.program_at(program))},"
+        return f"Triton kernel {self.kernel}{who} {what}, at {line}"
+
+    def hazard(
+        self, check: str, message: str, line: Line, place: str = "", *, is_fault: bool = True
+    ) -> Hazard:
+        return Hazard(check, place or str(line), message, is_fault, self.kernel, line)
 
 
 def spell_program(program: Sequence[int]) -> str:
     return str(program[0]) if len(program) == 1 else str(tuple(program))
 
 
-def tune(tuner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run the first configuration, or the one that an observer asks for."""
-    choices, index = frontend.configurations(tuner, args, kwargs), 0
-    if watching := observers.current.get():
-        settings = ({**each.kwargs, "num_warps": each.num_warps}.items() for each in choices)
-        words = [", ".join(f"{k}={v}" for k, v in each) for each in settings]
-        index = max(each.choose(words) for each in watching)
-    token = _tuner.set(tuner if len(choices) > 1 else None)
+def launch(
+    compiled: "Compiled", grid: Any, args: Sequence[Any], *, is_direct: bool = False
+) -> None:
+    """A direct launch is of a kernel that was compiled for other arguments."""
+    watching = observers.active()
+    tracer = sys.gettrace() if watching else None
+    if tracer:  # A check traces the wrapper's Python, which would halve the speed of this.
+        sys.settrace(None)
     try:
-        return frontend.launch_with(tuner, choices[index % len(choices)], args, kwargs)
+        grid = [each.item() if isinstance(each, torch.Tensor) else each for each in grid]
+        with torch._C.DisableTorchFunction():
+            _run(Launch(compiled, grid, args), watching, is_direct)
     finally:
-        _tuner.reset(token)
+        if tracer:
+            sys.settrace(tracer)
 
 
-def launch(kernel: Any, args: Any, kwargs: dict[str, Any], addressed: Sequence[Any]) -> Any:
-    grid, warmup = kwargs.pop("grid"), kwargs.pop("warmup")
-    if not warmup:
-        source, named, passed = frontend.bind(kernel, args, kwargs)
-        grid = tuple(map(int, grid(named) if callable(grid) else grid))
-        arguments = [each for name, kind, value in passed for each in _lowered(name, kind, value)]
-        pointers = (each.base if isinstance(each, Descriptor) else each for each in arguments)
-        buffers = [each.buffer for each in pointers if isinstance(each, Pointer) and each.buffer]
-        tracer = sys.gettrace() if observers.current.get() else None
-        if tracer:  # A check traces the wrapper's Python, which would halve the speed of this.
-            sys.settrace(None)
-        try:
-            _run(Launch(kernel, source, grid, named, arguments, buffers, addressed, _tuner.get()))
-        finally:
-            if tracer:
-                sys.settrace(tracer)
-    return frontend.compiled_stand_in()
-
-
-def _run(launch: Launch) -> None:
-    watching = observers.current.get()
+def _run(launch: Launch, watching: Sequence[observers.Observer], is_direct: bool) -> None:
     for each in watching:
         each.begin(launch)
     has_values = not any(buffer.tensor.is_meta for buffer in launch.buffers)
     if not (has_values and all(each.wants_results for each in watching)):
         return
+    execution = Execution(launch, watching)
+    launch.compiled._init_handles()
     if not launch.fits_a_grid:
         raise UnsupportedError(
             f"Triton kernel {launch.kernel} has the grid {launch.grid}. A GPU takes at most "
             f"{MOST_ON_AN_AXIS}."
         )
-    launch.run(*watching)
     for each in watching:
-        each.end(launch)
+        each.prepare(execution)
+    if unmet := _unmet_need(launch, execution, is_direct):
+        execution.error = KernelFault.of(launch.hazard("memory", launch.say(*unmet), unmet[1]))
+    execution.run()
+    for each in watching:
+        each.end(execution)
 
 
-def _lowered(name: str, kind: str, value: Any) -> list[Any]:
-    if frontend.is_descriptor(value):
-        (base,) = _lowered(name, "*", value.base)
-        sizes = [*map(np.int32, value.shape), *map(np.int64, value.strides)]
-        padding = np.nan if value.padding == "nan" else 0
-        return [Descriptor(base, value.shape, value.strides, padding), *sizes]
-    if kind.startswith("*"):
-        tensor = value if isinstance(value, torch.Tensor) else value.base  # From `reinterpret`.
-        return [Pointer(np.int64(tensor.data_ptr()), Buffer(name, tensor))]
-    dtype = Type.of(kind.replace("fp", "f").replace("u", "i")).dtype
-    return [np.array(value).astype(dtype)[()]]
+def _unmet_need(launch: Launch, execution: Execution, is_direct: bool) -> tuple[str, Line] | None:
+    gpu, made = launch.source.gpu, execution.code.descriptor
+    if made and not gpu.is_amd and gpu.capability >= (9, 0) and not frontend.allocator():
+        return "makes a descriptor, which needs an allocator. Call triton.set_allocator first", made
+    values = list(launch.named.items())
+    for (index, *inner), claims in launch.compiled.src.attrs.items() if is_direct else ():
+        name, value = values[index]
+        number = value.data_ptr() if hasattr(value, "data_ptr") else value
+        if (
+            not inner
+            and ["tt.divisibility", 16] in map(list, claims)
+            and type(number) is int
+            and number % 16
+        ):
+            return (
+                f"was compiled for a multiple of 16 in {name!r}, and is given another",
+                launch.line,
+            )
+    return None

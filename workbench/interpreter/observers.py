@@ -1,23 +1,17 @@
-"""How a check, or anything else, watches Triton launches. It subclasses `Observer`."""
+"""How a check, a debugger or anything else watches Triton launches. It subclasses `Observer`."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.errors import CrashError
+from workbench.interpreter.ir import Line
 
 if TYPE_CHECKING:
-    from workbench.interpreter.ir import Operation
+    from workbench.interpreter.execution import Execution
     from workbench.interpreter.launching import Launch
-    from workbench.interpreter.memory import Access
-
-
-class OutOfBounds(CrashError):
-    """The access was not made."""
-
-    #: The kernel's line, which tells one such fault from another.
-    place = ""
 
 
 class Hazard(NamedTuple):
@@ -29,6 +23,20 @@ class Hazard(NamedTuple):
     place: str
     message: str
     is_fault: bool = True
+    kernel: str = ""
+    line: Line = Line()
+
+
+class KernelFault(CrashError):
+    """A Triton kernel has done what is undefined on a GPU. An access out of bounds is not made."""
+
+    hazard: Hazard
+
+    @staticmethod
+    def of(hazard: Hazard) -> "KernelFault":
+        fault = KernelFault(hazard.message)
+        fault.hazard = hazard
+        return fault
 
 
 class Observer:
@@ -36,41 +44,52 @@ class Observer:
 
     #: If any observer says no, launches are announced and not run.
     wants_results = True
+    #: If any says no, a kernel that is too large for the GPU runs all the same.
+    judges_fit = True
 
     def choose(self, configurations: Sequence[str]) -> int:
         """Return which of an autotuner's configurations runs, counted round if there are fewer."""
         return 0
 
+    def compiling(self) -> AbstractContextManager[None]:
+        """Return a context for Triton's compiler to run in."""
+        return contextlib.nullcontext()
+
     def begin(self, launch: "Launch") -> None:
-        """The kernel is about to run."""
+        """The kernel is about to be compiled and run. This is when to set `launch.builder`."""
 
-    def begin_program(self, launch: "Launch") -> None:
-        """`launch.program` is about to run."""
+    def prepare(self, execution: "Execution") -> None:
+        """This is when to set what the execution is to track."""
 
-    def decide(self, operation: "Operation", outcome: int) -> None:
-        """A branch went one way, a loop made that many turns, or a mask let lanes through.
+    def progress(self, execution: "Execution") -> None:
+        """Called every few milliseconds, and once more when it has ended, even with an `error`."""
 
-        A mask's outcome is 0 for none, 1 for some and 2 for all.
-        """
-
-    def access(self, launch: "Launch", access: "Access") -> None:
-        """Elements inside a tensor are about to be read or written."""
-
-    def undefined(self, launch: "Launch", operation: "Operation", name: str, lanes: Any) -> None:
-        """A load from `name` has a mask and no `other`. The observer may fill `lanes`."""
-
-    def end(self, launch: "Launch") -> None:
+    def end(self, execution: "Execution") -> None:
         """Every program has run."""
 
 
-current: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+_current: ContextVar[tuple[Observer, ...] | None] = ContextVar("observers", default=None)
+#: Those of the launches that no others are observing, on any thread.
+everywhere: list[Observer] = []
+
+
+def active() -> Sequence[Observer]:
+    return everywhere if (found := _current.get()) is None else found
 
 
 @contextlib.contextmanager
 def observing(*observers: Observer) -> Iterator[None]:
     """Tell these, and no others, of the launches that the block makes on this thread."""
-    token = current.set(observers)
+    token = _current.set(observers)
     try:
         yield
     finally:
-        current.reset(token)
+        _current.reset(token)
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for each in active():
+            stack.enter_context(each.compiling())
+        yield

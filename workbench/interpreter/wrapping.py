@@ -5,69 +5,87 @@ bits. If the two touch other addresses, something has wrapped.
 """
 
 import contextlib
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import UnsupportedError
-from workbench.interpreter import frontend
-from workbench.interpreter.ir import Operation
+from workbench.interpreter.building import Builder
+from workbench.interpreter.execution import Execution
+from workbench.interpreter.ir import Line, Operation, Type
 from workbench.interpreter.launching import Launch
-from workbench.interpreter.machine import Machine
-from workbench.interpreter.memory import Memory, Pointer
+from workbench.interpreter.observers import KernelFault
+from workbench.interpreter.registers import Site, Value, dtype_of
 
-_MOST_STEPS = 2000
+_MOST_ACCESSES = 2000
+_GROWING = ("arith.muli", "arith.addi", "arith.shli")
 
 
-class _Hollow(Memory):
-    """Every element is zero. Only the last program runs, and a loop's first and last turns."""
+class _Run(Execution):
+    def __init__(self, launch: Launch, builder: type[Builder]) -> None:
+        super().__init__(launch, builder=builder)
+        self.first = math.prod(launch.grid) - 1
+        self.addresses: list[bytes] = []
+        self.overflows: list[Line] = []
 
-    def __init__(self, launch: Launch) -> None:
-        super().__init__(replace(launch), ())
-        self.touched: list[tuple[Operation, bytes]] = []
-        self._steps = 0
+    def tick(self, work: int, started: int) -> None:
+        if len(self.addresses) > _MOST_ACCESSES or work > 2**29:
+            raise UnsupportedError("It waits for a value in memory, or goes on for long.")
 
-    def programs(self) -> list[tuple[int, ...]]:
-        return [tuple(size - 1 for size in self.launch.grid)] if all(self.launch.grid) else []
 
-    def turns(self, operation: Operation, indices: range) -> Sequence[int]:
-        return [indices[0], indices[-1]] if len(indices) > 2 else indices
+class _Hollow(Builder):
+    """Every element is zero, and a loop takes only its first and last turns."""
 
-    def decide(self, operation: Operation, outcome: int) -> None:
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
-            raise UnsupportedError("It waits for a value in memory.")
+    def access(
+        self, name: str, site: Site, inputs: Sequence[Value | None], numbers: Sequence[int] = ()
+    ) -> Value:
+        def note(run: _Run, pointers: Any, mask: Any) -> None:
+            run.addresses.append(pointers[... if mask is None else mask].tobytes())
+            run.tick(0, 0)
 
-    def _places(
-        self, operation: Operation, verb: str, pointer: Pointer, mask: Any, dtype: np.dtype[Any]
-    ) -> list[Any]:
-        addresses = np.asarray(pointer.addresses)[... if mask is None else mask]
-        self.touched.append((operation, addresses.tobytes()))
-        return []
+        assert inputs[0]
+        self.call(note, inputs[:2])
+        return self.constant(0, f"i{8 * dtype_of(site.element).itemsize}", inputs[0].shape)
+
+    def turns(self, bounds: Sequence[Value], site: Site) -> tuple[Value, Value]:
+        count, step = super().turns(bounds, site)
+        leap = self.map("mul", step, self.map("sub", count, self.constant(1, "i64")))
+        return self.copy(self.map("min", count, self.constant(2, "i64"))), leap
+
+    def require(self, holds: Value, words: str, error: type[Exception] | None = None) -> None:
+        """What the kernel requires of real values is not met here."""
+
+
+class _Wide(_Hollow):
+    def widened(self, kind: Type) -> Type:
+        return kind._replace(element="i64") if kind.element == "i32" else kind
+
+    def lowered(self, operation: Operation, results: Sequence[Any]) -> None:
+        line, shifts = self.line, operation.name == "arith.shrui"
+
+        def note(run: _Run, result: Any) -> None:
+            if not shifts and np.abs(result).max() >= 2**31:
+                run.overflows.append(line)
+            elif shifts and not run.overflows and result.max() >= 2**32:
+                raise UnsupportedError("It packs bits into 32, which means something else in 64.")
+
+        if (shifts or operation.name in _GROWING) and operation.operand_types[0].element == "i32":
+            self.call(note, results)
 
 
 def wrapped_line(launch: Launch) -> str:
     """Return the line at which an offset or a mask of the launch wraps, or nothing."""
-    module, overflows = frontend.in_64_bits(launch.source), list[Operation]()
-    pairs = zip(module.inside(), launch.code.module.inside(), strict=True)
-    arithmetic = ("arith.muli", "arith.addi", "arith.shli")
-    was_narrow = {a for a, b in pairs if a.name in arithmetic and b.types[0].dtype == np.int32}
-
-    def note(operation: Operation, result: Any) -> None:
-        if operation in was_narrow and np.abs(result).max() >= 2**31:
-            overflows.append(operation)
-        elif operation.name == "arith.shrui" and not overflows and np.max(result) >= 2**32:
-            raise UnsupportedError("It packs bits into 32, which means something else in 64.")
-
-    narrow, wide = _Hollow(launch), _Hollow(launch)
-    widened = [np.int64(each) if type(each) is np.int32 else each for each in launch.arguments]
+    if not all(launch.grid):
+        return ""
     try:
-        Machine(module, note).run(wide, widened)
+        (wide := _Run(launch, _Wide)).run()
     except Exception:  # It needs its integers narrow, as for a bitcast, or it needs real values.
         return ""
-    with contextlib.suppress(UnsupportedError):
-        launch.code.machine.run(narrow, launch.arguments)
-    differs = [a for _, a in narrow.touched] != [a for _, a in wide.touched]
-    return str(overflows[0].line) if overflows and differs else ""
+    if not wide.overflows:
+        return ""
+    narrow = _Run(launch, _Hollow)
+    with contextlib.suppress(UnsupportedError, KernelFault):
+        narrow.run()
+    return str(wide.overflows[0]) if narrow.addresses != wide.addresses else ""

@@ -3,8 +3,6 @@
 import ctypes
 import enum
 import hashlib
-import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -83,14 +81,11 @@ class Launches(Shown, list[Launch]):
         return Card("launches", body=Table(("entry", "blocks", "slots"), rows, "no launches"))
 
 
-def cache_folder() -> str:
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return os.path.join(os.getenv("XDG_CACHE_HOME") or os.path.expanduser(usual), "op-workbench")
-
-
 def load_binary(binary: bytes) -> ctypes.CDLL:
     """Load a private copy, so that nothing that happens to the cache can touch running code."""
     import tempfile
+
+    from workbench.code.cache import cache_folder
 
     # dlopen remembers paths, so no two binaries may ever have the same one.
     name = hashlib.sha256(binary).hexdigest()[:32] + "-"

@@ -25,6 +25,7 @@ import psutil
 from workbench import _native
 from workbench.code import wrappers
 from workbench.errors import UnsupportedError, WorkbenchError
+from workbench.interpreter.cuda import state
 from workbench.runtime import locks
 
 T = TypeVar("T")
@@ -107,7 +108,7 @@ def limit_memory(more: int) -> None:
 def cannot_fork(package: str) -> bool:
     """True if the package has threads or a device here, which a forked process would lack."""
     if package == "torch":
-        return "torch" in sys.modules and sys.modules["torch"].cuda.device_count() > 0
+        return "torch" in sys.modules and state.has_real_gpu() and not state.whole
     return package == "jax" and wrappers.jax_has_started()
 
 
@@ -287,16 +288,16 @@ def serve(pipe: int, board: int, make: Callable[[], Any] | None = None) -> NoRet
     for descriptor in (0, 1):
         os.dup2(sys.stdout.fileno(), descriptor)
     warnings.simplefilter("ignore")
-    state = None
+    held = None
     while True:
         reply: Any
         try:
-            if state is None:
-                state, reply = (make or pickle.loads(connection.recv_bytes()))(), (None, None)
+            if held is None:
+                held, reply = (make or pickle.loads(connection.recv_bytes()))(), (None, None)
                 _native.report_faults(2)
             else:
                 function, args = connection.recv()
-                reply = function(state, *args), None
+                reply = function(held, *args), None
             data = cloudpickle.dumps(reply)
         except (EOFError, SystemExit, KeyboardInterrupt) as error:
             os._exit(code if isinstance(code := getattr(error, "code", 1), int) else 1)

@@ -36,7 +36,7 @@ Timed = tuple[Callable[[], Any], Callable[[], None]]
 class _Launches(Observer):
     count = 0
 
-    def end(self, launch: Any) -> None:
+    def end(self, execution: Any) -> None:
         self.count += 1
 
 

@@ -16,21 +16,21 @@ def train(trial: Trial, kernel: str) -> Iterator[Finding]:
 
     The run is dirty unless the trial is thorough, so that one run shows most faults.
     """
-    found, how = list[Hazard](), dict[str, Any]()
+    found, how, compiling = list[Hazard](), dict[str, Any](), None
     if trial.reach.launches:
         from workbench.interpreter import hazards
-        from workbench.interpreter.races import Races
 
         how["observers"] = [hazards.Tuning(found)]
         # Any write to an input with no stride races, and the mutation check reports it.
         if all(each.layout != ZERO_STRIDE for each in trial.call.tensors.values()):
-            how["observers"].append(Races(found))
+            how["observers"].append(hazards.Races(found))
         if trial.is_example:
-            how["observers"].append(hazards.Compiling(found))
+            how["observers"].append(compiling := hazards.Compiling(found))
         if not trial.is_thorough:
             how["observers"].append(hazards.UndefinedLanes(GARBAGE * (-1) ** trial.seed))
     how |= {} if trial.is_thorough else {"fill": GARBAGE}
     trial.train(kernel, fence=Fence.BEFORE, **how)
+    found += compiling.remarks() if compiling else ()
     for each in found:
         yield Finding(each.check, each.message, each.place, "failed" if each.is_fault else "remark")
 
@@ -47,7 +47,8 @@ def memory(trial: Trial, kernel: str) -> Iterator[Finding | None]:
         yield None
     for raised in (trained.error, trained.backward_error):
         if raised and raised.kind is Kind.OUT_OF_BOUNDS:
-            yield Finding("memory", str(raised.error), raised.error.place, is_trouble=True)  # type: ignore[attr-defined]
+            hazard = raised.error.hazard  # type: ignore[attr-defined]
+            yield Finding(hazard.check, hazard.message, hazard.place, is_trouble=True)
             return
     if trial.is_thorough and trial.subject.can_overrun:
         trial.run(kernel, trial.call, trial.wanted(kernel), fence=Fence.AFTER)

@@ -48,7 +48,7 @@ class Plan(NamedTuple):
         return {
             (each.kernel, place): value
             for each in self.launches
-            for place, value in [*enumerate(each.grid), *(c[:2] for c in each.source.constants)]
+            for place, value in [*enumerate(each.grid), *each.source.constants.items()]
         }
 
     @property
@@ -57,7 +57,7 @@ class Plan(NamedTuple):
 
     @property
     def block(self) -> int:
-        constants = (v for each in self.launches for _, v, _ in each.source.constants)
+        constants = (v for each in self.launches for v in each.source.constants.values())
         return max((v for v in constants if type(v) is int and not v & (v - 1)), default=0)
 
 

@@ -1,4 +1,4 @@
-"""Built binaries, kept on disk by the hash of their source and command.
+"""Built binaries and Triton's TTIR, kept on disk by the hash of their source and command.
 
 An entry is a digest, a line of JSON with the other files that went into the binary, and the
 binary. It is written under another name and then renamed, so processes need no lock. The cache
@@ -9,14 +9,13 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.kernels.launches import cache_folder
-
 MAX_BYTES = 128 * 2**20
-_DIGEST_BYTES = 32
+_DIGEST_BYTES, _SMALL_BYTES = 32, 12_000
 
 
 class Built(NamedTuple):
@@ -39,6 +38,11 @@ def version(path: str) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return "missing"
+
+
+def cache_folder() -> str:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return os.path.join(os.getenv("XDG_CACHE_HOME") or os.path.expanduser(usual), "op-workbench")
 
 
 def _folder() -> Path:
@@ -68,7 +72,8 @@ def store(key: str, built: Built) -> None:
         with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as file:
             file.write(hashlib.sha256(key.encode() + body).digest() + body)
         os.replace(file.name, _folder() / key)
-        _trim()
+        if len(body) > _SMALL_BYTES or key.startswith("00"):  # Trimming looks at every entry.
+            _trim()
 
 
 def _trim() -> None:

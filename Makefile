@@ -17,7 +17,7 @@ export PATH := $(BIN):$(PATH)
 export PIP_COMPILE := 0
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test test-all test-gpu test-native test-sanitized test-oldest test-colab sweep accuracy soak lint format notebooks screenshot bench clean
+.PHONY: lab test test-all test-gpu test-native test-sanitized test-oldest test-colab test-tritons sweep accuracy soak lint format notebooks screenshot bench clean
 
 lab: $(VENV)/.installed $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/tour.ipynb $(AS_ROOT) $(LAB_FLAGS)
@@ -28,6 +28,14 @@ test: $(VENV)/.installed $(VENV)/.group-test test-native
 test-all: test test-sanitized $(VENV)/.group-frameworks $(VENV)/onnxruntime
 	$(CXX) -std=c++17 -fsyntax-only -I native -isystem $(ORT_HEADERS) tests/hosts/ort_layout.cc
 	$(BIN)/pytest --nbval $(PARALLEL) -m "heavy and not gpu"
+	$(MAKE) test-triton-3.6 TRITON_TESTS="tests/triton_ops -k 'not test_a_fault_is_caught and not test_liger'"
+
+# On each older Triton that is supported. The main environment has the newest.
+TRITON_TESTS ?= tests/triton_ops
+test-tritons: test-triton-3.6 test-triton-3.7 test-triton-3.8
+test-triton-%: $(VENV)/triton-% $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
+	PYTHONPATH=$(abspath $<) $(BIN)/pytest $(PARALLEL) $(TRITON_TESTS)
+.PRECIOUS: $(VENV)/triton-%
 
 test-gpu: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	$(BIN)/pytest tests/gpu -rs
@@ -97,7 +105,7 @@ screenshot: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SCREENSHOTS=$(BUILD)/screenshots $(BIN)/pytest tests/browser/test_jupyterlab.py
 	cp $(BUILD)/screenshots/playground-light.png docs/dashboard.png
 
-bench: $(VENV)/.installed $(VENV)/.group-bench
+bench: $(VENV)/.installed $(VENV)/.group-bench $(VENV)/ttsem
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
@@ -117,6 +125,13 @@ $(VENV)/.group-%: pyproject.toml $(VENV)/.created
 $(VENV)/.installed: $(VENV)/.group-build CMakeLists.txt $(NATIVE) workbench/frontends/pytest_plugin.py
 	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD)/module --editable .
 	touch $@
+
+# Each is a folder to put in front of the path.
+$(VENV)/triton-%: | $(VENV)/.created
+	$(PIP) --no-deps --target $@ "triton==$*.*"
+
+$(VENV)/ttsem: | $(VENV)/.created
+	$(PIP) --no-deps --ignore-requires-python --target $@ ttsem==0.1.0 triton==3.8.0
 
 # Only for its C header, which the wheel lacks.
 $(VENV)/onnxruntime: | $(VENV)/.created

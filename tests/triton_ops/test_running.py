@@ -116,6 +116,7 @@ def described(source, y, pointers, n, B: tl.constexpr):
 def test_descriptors_heuristics_and_tables_of_pointers(bench):
     @wb.from_torch
     def shift(x, bias):
+        triton.set_allocator(lambda size, *_: x.new_empty(size, dtype=torch.int8))
         source, y = TensorDescriptor.from_tensor(x, [8, 4]), torch.empty_like(x)
         described[(1,)](source, y, torch.tensor([bias.data_ptr()], device="cuda"), len(x))
         return y
@@ -168,14 +169,13 @@ def test_it_lasts_for_that_call_and_thread_and_the_backward_pass(bench):
     assert state() == before and len(failed) == 2 and not x.is_cuda
 
 
-def test_a_wrapper_that_insists_on_a_gpu_is_pointed_at(bench):
+def test_a_wrapper_may_insist_on_a_gpu(bench):
     @wb.from_torch
     def strict(x):
-        assert x.device.type == "cuda"
+        assert x.device.type == "cuda" and torch.cuda.is_available()
         return kernels.total(x)
 
-    with pytest.raises(AssertionError, match=r"(?s)Allow for that at: strict, line \d+"):
-        strict(X)
+    torch.testing.assert_close(strict(X), X.sum())
 
 
 CELLS = [

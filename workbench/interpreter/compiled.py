@@ -28,7 +28,7 @@ class Compiled:
             return frontend.compile_for(self.src, source.gpu, self.options, source.reach.functions)
 
     @functools.cached_property
-    def misfit(self) -> Exception | None:
+    def misfit(self) -> Any:
         return fitting.misfit(self)
 
     @functools.cached_property

@@ -16,10 +16,9 @@ from workbench.schema.dtypes import Array
 if TYPE_CHECKING:
     from workbench.interpreter.launching import Launch
 
-# These three follow `native/executor/machine.h` and `races.h`.
-_COUNTS = np.dtype(
-    [(n, np.int64) for n in "runs lanes active outcomes buffers undefined fill".split()]
-)  # noqa: SIM905
+# These follow `native/executor/machine.h` and `races.h`.
+_FIELDS = ("runs", "lanes", "active", "outcomes", "buffers", "undefined", "fill")
+_COUNTS = np.dtype([(name, np.int64) for name in _FIELDS])
 _FAULTS = ("outside", "gap", "misaligned", "unknown", "two values", "unmet", "deadlock", "crowd")
 _ACCESSES = ("reads", "writes", "atomically reads", "atomically updates")
 _MOST_RESIDENT_ON_A_MULTIPROCESSOR = 32
@@ -49,7 +48,7 @@ class Fault(NamedTuple):
 
 
 class Execution:
-    """The executor reads `settings`, `counts` and `buffers`, and calls `tick`, `call` and `find`."""
+    """The executor reads `settings`, `counts`, `buffers`, and calls `tick`, `call` and `find`."""
 
     def __init__(
         self,

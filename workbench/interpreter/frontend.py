@@ -140,7 +140,7 @@ def _printing_variables() -> Iterator[None]:
             return visit(self, node)
         show(self, *arriving.get(node, (0, [])))
         targets = getattr(node, "targets", [getattr(node, "target", None)])
-        names = [n.id for each in filter(None, targets) for n in ast.walk(each) if _is_stored(n)]
+        names = [name for each in filter(None, targets) for name in _stored(each)]
         if isinstance(node, ast.FunctionDef | ast.For):
             parameters = [each.arg for each in node.args.args] if not names else []  # type: ignore[union-attr]
             arriving[node.body[0]], names = (node.lineno, names + parameters), []
@@ -155,8 +155,9 @@ def _printing_variables() -> Iterator[None]:
         generator.visit = visit
 
 
-def _is_stored(node: Any) -> bool:
-    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+def _stored(target: ast.AST) -> list[str]:
+    names = (each for each in ast.walk(target) if isinstance(each, ast.Name))
+    return [each.id for each in names if isinstance(each.ctx, ast.Store)]
 
 
 def compile_for(source: Any, gpu: Gpu, options: Mapping[str, Any], reached: list[Any]) -> Any:

@@ -99,10 +99,11 @@ class Compiling(Observer):
                 Hazard("shape", kernel, f"{kernel} does not compile for the {gpu.name}: {error}")
             )
         if misfit:
-            needs = (
-                f"{misfit.required:,} {'bytes of ' * (misfit.name == 'shared memory')}{misfit.name}"  # type: ignore[attr-defined]
+            unit = "bytes of " if misfit.name == "shared memory" else ""
+            message = (
+                f"{kernel} needs {misfit.required:,} {unit}{misfit.name}, and the {gpu.name} has "
+                f"{misfit.limit:,}. Use smaller blocks or fewer stages"
             )
-            message = f"{kernel} needs {needs}, and the {gpu.name} has {misfit.limit:,}. Use smaller blocks or fewer stages"  # type: ignore[attr-defined]
             self._found.append(Hazard("shape", kernel, message))
         elif launch.kernel not in self.unfit:
             others = (each for each in gpus.ALL if each is not gpu)

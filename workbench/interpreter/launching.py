@@ -48,7 +48,7 @@ class Launch:
         self.kernel = str(self.source.kernel.__name__)
         if len(args) != len(signature := self.source.signature):
             raise TypeError(
-                f"Triton kernel {self.kernel} takes {len(signature)} arguments, and got {len(args)}."
+                f"Kernel {self.kernel} takes {len(signature)} arguments, and got {len(args)}."
             )
         #: As the caller gave them.
         self.named = dict(zip(signature, args, strict=True))
@@ -101,7 +101,8 @@ class Launch:
             return self.arguments.append(address)
         if is_on_host(buffer.tensor):
             raise ValueError(
-                f"Pointer argument {name!r} of {self.kernel} cannot be accessed from Triton (cpu tensor?)"
+                f"Pointer argument {name!r} of {self.kernel} cannot be accessed from Triton "
+                "(cpu tensor?)"
             )
         self.places[len(self.arguments)] = buffer
         offset = buffers.OFFSET_ZERO + address - buffer.start

@@ -41,7 +41,7 @@ def _from_libm(name: str, *kinds: type) -> Function:
         return float(function(*(kind(x) for kind, x in zip(kinds, xs, strict=True))))
 
     types = (ctypes.c_int if kind is int else ctypes.c_double for kind in kinds)
-    function = ctypes.CFUNCTYPE(ctypes.c_double, *types)((name, ctypes.CDLL(None)))
+    function: Any = ctypes.CFUNCTYPE(ctypes.c_double, *types)((name, ctypes.CDLL(None)))
     return _each(one)
 
 

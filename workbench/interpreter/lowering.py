@@ -64,13 +64,15 @@ def _require(b: Builder, op: Operation, holds: Value) -> tuple[()]:
     return ()
 
 
-_LOWERINGS: dict[str, arithmetic.Lower] = {
+_LOWERINGS: dict[str, Any] = {
     **arithmetic.LOWERINGS,
     **shapes.LOWERINGS,
     **accesses.LOWERINGS,
     **dict.fromkeys(_IDLE, lambda *_: ()),
-    **dict.fromkeys(("tt.get_program_id", "tt.get_num_programs"), _place_in_grid),
-    **dict.fromkeys(("tt.assert", "llvm.intr.assume"), _require),
+    "tt.get_program_id": _place_in_grid,
+    "tt.get_num_programs": _place_in_grid,
+    "tt.assert": _require,
+    "llvm.intr.assume": _require,
     "tt.print": _print,
     "ub.poison": _poison,
 }
@@ -197,7 +199,7 @@ class Lowering:
             return control(op, operands, scope)  # type: ignore[no-any-return]
         results = _LOWERINGS[op.name](self.b, op, *operands) if op.name in _LOWERINGS else None
         if results is not None:
-            return [results] if isinstance(results, Value | Tile) else results  # type: ignore[no-any-return]
+            return [results] if isinstance(results, Value | Tile) else results
         what = "inline assembly" if "asm" in op.name else op.attributes.get("symbol", op.name)
         words = f"uses {what}, which cannot run without a GPU"
         self.b.require(self.b.constant(0, "i1"), words, UnsupportedError)

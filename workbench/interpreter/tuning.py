@@ -15,7 +15,7 @@ def spell(configuration: Any) -> str:
 
 
 def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    """Run the first configuration that compiles and fits, from the one that an observer asks for."""
+    """Run the first configuration that compiles and fits, starting at an observer's choice."""
     choices = frontend.configurations(tuner, args, kwargs)
     chosen, choice = choices[0], None
 

@@ -18,10 +18,10 @@ from pathlib import Path
 
 from workbench import _native, errors
 from workbench.code import cache
+from workbench.code.cache import Built
 from workbench.code.origins import display_path, is_installed
 from workbench.errors import BuildError
 from workbench.kernels import lines, loops, texts
-from workbench.kernels.cache import Built
 from workbench.kernels.texts import CppText
 
 _INCLUDE = Path(_native.__file__).parent / "include"

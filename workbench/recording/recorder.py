@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 import threading
 import time
@@ -14,8 +15,9 @@ import numpy as np
 from workbench import errors, libraries
 from workbench.errors import CallError, InUseError
 from workbench.live.op import Op
-from workbench.recording import values
+from workbench.recording import pending, values
 from workbench.recording.calls import Call, Calls
+from workbench.recording.pending import Extents
 from workbench.recording.references import expected_of
 from workbench.runtime import looking
 from workbench.runtime.examples import REFERENCE, Example
@@ -65,7 +67,8 @@ def record(*ops: Op, limit: int = 8, compare: bool = False) -> Iterator[Calls]:
         if tally.is_hidden:
             errors.warn(
                 f"[{op.name}] was called from compiled or transformed code, which hides its "
-                "calls. To record those, run it without torch.compile, jax.jit, grad or vmap."
+                "calls. To record those, run it without torch.compile, a CUDA graph, jax.jit, grad "
+                "or vmap."
             )
         elif not tally.calls:
             errors.warn(f"[{op.name}] was never called inside wb.record, so it has no new example.")
@@ -96,11 +99,13 @@ class Recorder:
         #: The first call with each kind of trouble, and the one with the largest error.
         self._troubled: dict[str, Call] = {}
         self._worst: Call | None = None
+        self._pending = pending.Queue()
         #: The bytes of each copy that has been made.
         self._sizes = weakref.WeakKeyDictionary[Example, int]()
 
     def close(self) -> None:
         """The most telling example comes last, where the playground and `wb.timeit` start."""
+        self._pending.drain(0)
         kept = [*self._by_signature.values(), *self._troubled.values()]
         kept += [self._worst] if self._worst and self._worst.error else []
         for call in kept if self.op.name in self.op._bench.registry else ():
@@ -169,7 +174,8 @@ class Recorder:
         tally, hosting = self.tally, program.definition.hosting
         if looking.active():
             return _nothing
-        if any(map(values.has_no_values, arrays)):
+        on_gpu = any(getattr(each, "is_cuda", False) for each in arrays)
+        if any(map(values.has_no_values, arrays)) or (on_gpu and pending.is_capturing()):
             tally.is_hidden = True
             return _nothing
         if hosting and values.is_recomputation():
@@ -192,19 +198,14 @@ class Recorder:
         is_new = call is not None and call._number == number
         if program.definition.schema.mutates or (hosting and hosting.target.mutates):
             copy()  # It may turn out to be wanted, and by then its inputs have changed.
-        first = next(filter(None, map(values.extent, arrays)), None)
         expected = expected_of(self.op, program, args, kwargs) if self._compare else None
-        began = time.perf_counter()
 
-        def finish(outputs: list[Any] | None) -> None:
-            if hosting and outputs:
-                hosting.host.wait(outputs)
-            seconds, ends = time.perf_counter() - began, list(map(values.extent, outputs or ()))
-            trouble = "it raised" if outputs is None else ""
-            if not all(map(values.is_finite, ends)) and values.is_finite(first):
-                finite = all(values.is_finite(values.extent(each)) for each in arrays)
-                trouble = "it made NaN or infinity of finite inputs" if finite else ""
-            error = None if expected is None or outputs is None else values.error(outputs, expected)
+        def conclude(seconds: float, given: Extents, made: Extents | None, error: Any) -> Any:
+            """Count the call. Return it if it is one that is kept."""
+            ends, first = list(made or ()), next(filter(None, given), None)
+            trouble = "it raised" if made is None else ""
+            if not all(map(values.is_finite, ends)) and all(map(values.is_finite, [first, *given])):
+                trouble = "it made NaN or infinity of finite inputs"
             with self.lock:
                 tally.seconds += seconds
                 mine = call if is_new else None
@@ -213,9 +214,22 @@ class Recorder:
                     mine._trouble = trouble
                 if counted := mine or call:
                     counted._count(first, next(filter(None, ends), None))
-                if error is not None:
-                    mine = self._rank(mine, copy, number, error)
-            if mine and outputs:
+                return mine if error is None else self._rank(mine, copy, number, error)
+
+        if on_gpu and not (is_new or self._compare):
+            copy()
+            return self._pending.begin(arrays, conclude)
+        rest = map(values.extent, arrays)
+        given = itertools.chain([next(filter(None, rest), None)], rest)
+        began = time.perf_counter()
+
+        def finish(outputs: list[Any] | None) -> None:
+            if hosting and outputs:
+                hosting.host.wait(outputs)
+            seconds = time.perf_counter() - began
+            error = None if expected is None or outputs is None else values.error(outputs, expected)
+            ends = None if outputs is None else list(map(values.extent, outputs))
+            if (mine := conclude(seconds, given, ends, error)) and outputs:
                 _await_upstream(mine._example, outputs)
 
         return finish

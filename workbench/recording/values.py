@@ -95,17 +95,22 @@ def extent(array: Any) -> tuple[float, float] | None:
     return None if host.dtype.kind == "c" else (float(host.min()), float(host.max()))
 
 
+def has_extent(tensor: Any) -> bool:
+    dtype = tensor.dtype
+    return bool(
+        dtype.is_floating_point and dtype.itemsize > 1 and _is_dense(tensor) and tensor.numel()
+    )
+
+
 def tensor_extent(tensor: Any) -> tuple[float, float] | None:
     """Not through NumPy, since a tensor that it has viewed can never be resized."""
     torch, dtype, count = sys.modules["torch"], tensor.dtype, tensor.numel()
-    if tensor.layout is not torch.strided or tensor.is_nested:
+    if not has_extent(tensor):
         return None
     is_usual = type(tensor) is torch.Tensor and dtype is torch.float32 and tensor.is_cpu
     is_quick = is_usual and count <= _SMALL and tensor.is_contiguous()
     if is_quick and (ends := _native.float_extent(tensor.data_ptr(), count)):
         return ends
-    if not (count and dtype.is_floating_point and dtype.itemsize > 1):
-        return None
     low, high = tensor.detach().aminmax()
     return low.item(), high.item()
 

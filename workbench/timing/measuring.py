@@ -15,6 +15,7 @@ from workbench.calls.numbers import TF32, epsilon, relative_tolerance
 from workbench.calls.samples import sample_examples
 from workbench.hosted import trees
 from workbench.hosted.defining import as_op
+from workbench.interpreter.cuda import state
 from workbench.interpreter.observers import Observer, observing
 from workbench.live import trials
 from workbench.live.op import Op
@@ -26,11 +27,11 @@ from workbench.timing import rivals
 from workbench.timing.rivals import Rival
 from workbench.timing.table import Timing, Timings
 
-_REVISIONS, _ROUNDS, _SECONDS_PER_ROUND = 5, 7, 0.005
+_REVISIONS, _ROUNDS, _SECONDS_PER_ROUND, _MOST_ON_GPU = 5, 7, 0.005, 20
 # A curve ends at either.
 _MOST_ELEMENTS, _MOST_SECONDS = 2**22, 0.02
 _INTERPRETED = "it ran in the Triton interpreter, whose time means nothing. Time it on a GPU"
-Timed = tuple[Callable[[], Any], Callable[[], None]]
+Timed = tuple[Callable[[], Any], Rival]
 
 
 class _Launches(Observer):
@@ -128,11 +129,11 @@ def _rows(op: Op, entries: list[Any], example: Example) -> tuple[Timings, dict[A
             problems[program, backend] = f"{type(error).__name__}: {error}".partition("\n")[0]
             continue
         interpreted |= {(program, backend)} if watch.count else set()
-        timed[program, backend, False] = rival.forward, rival.wait
+        timed[program, backend, False] = rival.forward, rival
         with contextlib.suppress(Exception):  # wb.check says what is wrong with a backward.
             if rival.both and not watch.count:
                 trials.attempt(program, both := rival.both())
-                timed[program, backend, True] = both, rival.wait
+                timed[program, backend, True] = both, rival
     times, timings = (
         dict(zip(timed, _in_turn(list(timed.values()), _ROUNDS), strict=True)),
         Timings(),
@@ -151,14 +152,33 @@ def _rows(op: Op, entries: list[Any], example: Example) -> tuple[Timings, dict[A
 
 
 def _seconds(timed: Timed, number: int) -> float:
-    call, wait = timed
+    call, rival = timed
+    if rival.gpu and not state.whole:
+        return _seconds_on_gpu(call, rival.gpu, min(number, _MOST_ON_GPU))
     began = time.perf_counter()
     for _ in range(number):
         result = call()
     for array in values.arrays_in(result) if type(result).__module__ != "numpy" else ():
         getattr(array, "block_until_ready", bool)()
-    wait()
+    rival.wait()
     return (time.perf_counter() - began) / number
+
+
+def _seconds_on_gpu(call: Callable[[], Any], device: Any, number: int) -> float:
+    """Each call finds the L2 cache holding other data, as it would inside a model."""
+    import torch
+
+    with torch.cuda.device(device):
+        size = 4 * torch.cuda.get_device_properties(device).L2_cache_size
+        other = torch.empty(size, dtype=torch.int8, device=device)
+        spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(number)]
+        for start, end in spans:
+            other.zero_()
+            start.record()
+            call()
+            end.record()
+        torch.cuda.synchronize()
+    return statistics.fmean(start.elapsed_time(end) for start, end in spans) / 1000
 
 
 def _in_turn(calls: Sequence[Timed], rounds: int) -> list[tuple[float, float]]:
@@ -213,7 +233,7 @@ def _curves(op: Op, entries: list[Any], example: Example) -> dict[str, list[tupl
             seconds = math.inf
             with contextlib.suppress(Exception):  # It need not take that size.
                 rival = _rival(op, entry[0], entry[1], entry[2], call)
-                seconds = min(map(functools.partial(_seconds, (rival.forward, rival.wait)), (1, 2)))
+                seconds = min(map(functools.partial(_seconds, (rival.forward, rival)), (1, 2)))
                 curves.setdefault(entry[1], []).append(
                     (sum(math.prod(a.shape) for a in resized), seconds)
                 )

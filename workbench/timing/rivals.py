@@ -33,6 +33,11 @@ class Rival(NamedTuple):
     both: Callable[[], Callable[[], Any]] | None = None
     wait: Callable[[], None] = lambda: None
 
+    @property
+    def gpu(self) -> Any:
+        """The CUDA device that it runs on, if any."""
+        return next((x.device for x in self.inputs if getattr(x, "is_cuda", False)), None)
+
 
 def make(op: Op, program: Program, backend: str, example: Example, reference: Any = None) -> Rival:
     """Of a kernel, or of the reference if that is given."""

@@ -123,10 +123,10 @@ def _custom_ops() -> Iterator[Replacement]:
 
     def registering(
         library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any
-    ) -> None:
+    ) -> Any:
         key, place = dispatch_key or library.dispatch_key, (id(library), str(op_name))
         if key not in ("CPU", "CUDA") or library.ns == "aten":
-            return register(library, op_name, fn, dispatch_key, **options)  # type: ignore[no-any-return]
+            return register(library, op_name, fn, dispatch_key, **options)
         table = tables.setdefault(place, {"library": library})
         is_first, table[key] = len(table) == 1, fn
 
@@ -136,7 +136,7 @@ def _custom_ops() -> Iterator[Replacement]:
                 on_gpu = any(placement.is_on_gpu(x) for x in found if isinstance(x, torch.Tensor))
             return table.get("CUDA" if on_gpu else "CPU", fn)(*args, **kwargs)
 
-        return register(library, op_name, kernel, "CPU", **options) if is_first else None  # type: ignore[no-any-return]
+        return register(library, op_name, kernel, "CPU", **options) if is_first else None
 
     yield torch.library.Library, "impl", registering
 
@@ -163,7 +163,7 @@ def _refusals() -> Iterator[Replacement]:
 
 def _compiler(stack: contextlib.ExitStack) -> Replacement:
     """Inductor needs a real device to compile for, so compiled code runs as it is written."""
-    original, stance = torch.compile, []
+    original, stance = torch.compile, list[Any]()
 
     def run_eagerly() -> None:
         if not stance:

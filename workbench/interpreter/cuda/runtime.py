@@ -104,7 +104,8 @@ class _Counter(_GpuGenerator):
 
 
 COUNTER = _Counter()
-_IDLE = "synchronize empty_cache init ipc_collect reset_accumulated_memory_stats set_per_process_memory_fraction"
+_IDLE = "synchronize empty_cache init ipc_collect reset_accumulated_memory_stats"
+_IDLE += " set_per_process_memory_fraction"
 #: By their names in whichever of the two modules has them.
 STAND_INS: dict[str, Any] = {
     **dict.fromkeys(_IDLE.split(), _always()),

@@ -32,7 +32,8 @@ def _named(owners: tuple[Any, ...], names: str) -> set[Any]:
 #: They have nothing to do with devices, and are called often.
 _PLAIN = _named(
     (Tensor,),
-    "shape dtype ndim requires_grad grad_fn size stride dim numel is_contiguous element_size __len__ item tolist is_floating_point untyped_storage",
+    "shape dtype ndim requires_grad grad_fn size stride dim numel is_contiguous "
+    "element_size __len__ item tolist is_floating_point untyped_storage",
 )
 _PLAIN |= {torch._C._nn._parse_to, torch.device, torch._C._set_grad_enabled}
 #: They take tensors of both kinds. The result is where the first is.
@@ -45,9 +46,9 @@ _MIXING = _named(
 #: CUDA's autocast runs them in float32, and the CPU's does not.
 _IN_FLOAT32 = _named(
     (Tensor, torch, functional),
-    "softmax log_softmax layer_norm group_norm sum prod cumsum cumprod norm normalize logsumexp exp "
-    "expm1 log log2 log10 log1p pow __pow__ __rpow__ rsqrt reciprocal __rtruediv__ softplus acos "
-    "asin cosh sinh tan erfinv dist cosine_similarity renorm",
+    "softmax log_softmax layer_norm group_norm sum prod cumsum cumprod norm normalize logsumexp "
+    "exp expm1 log log2 log10 log1p pow __pow__ __rpow__ rsqrt reciprocal __rtruediv__ softplus "
+    "acos asin cosh sinh tan erfinv dist cosine_similarity renorm",
 )
 _UNWRITTEN = _named((Tensor, torch), "empty empty_like empty_strided new_empty new_empty_strided")
 #: They may return the memory that they were given.
@@ -234,7 +235,7 @@ def _grad(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[s
 def _register_hook(
     simulation: state.Simulation, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    tensor, hook = *args, *kwargs.values()
+    tensor, hook = [*args, *kwargs.values()]
     if simulation.tracks and is_on_gpu(tensor):
         return function(tensor, lambda gradient: hook(mark(gradient)))
     return function(tensor, hook)
@@ -252,7 +253,7 @@ _HANDLERS: dict[Any, Handler] = {
 #: What each says of a tensor on the GPU.
 _ANSWERS = {Tensor.device.__get__: GPU, Tensor.is_cuda.__get__: True, Tensor.is_cpu.__get__: False}
 _ANSWERS |= {Tensor.get_device: 0, Tensor.record_stream: None}
-_PINNING = {
+_PINNING: dict[Any, Callable[..., Any]] = {
     Tensor.pin_memory: lambda tensor, *_, **__: placement.pin(tensor.clone()),
     Tensor.is_pinned: lambda tensor, *_, **__: placement.is_pinned(tensor),
 }
@@ -267,7 +268,7 @@ class AsIfCuda(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if simulation.tracks:
                 is_shown = is_on_gpu(args[0])
             else:
-                is_shown = simulation.device or function == Tensor.is_cuda.__get__
+                is_shown = bool(simulation.device) or function == Tensor.is_cuda.__get__
                 is_shown = is_shown and state.is_shown_to(sys._getframe(1))
             return _ANSWERS[function] if is_shown else function(*args, **kwargs)
         if function in _PINNING and simulation.device:

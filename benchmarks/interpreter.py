@@ -92,9 +92,8 @@ def run() -> None:
         means = {
             k: statistics.geometric_mean(ratios[n][k] for n in names) for k in ratios[names[0]]
         }
-        report(
-            f"Geometric mean of {', '.join(names)}", means, {"bounds": 8, "bounds and races": 16}
-        )
+        targets = {"bounds": 8, "bounds and races": 16}
+        report(f"Geometric mean of {', '.join(names)}, with PyTorch as 1 s", means, targets)
     times = import_times({"import torch": "import torch"}, rounds=4)
     times["wb.check"] = min(_seconds(["-c", _CHECK]) for _ in range(2))
     report("A whole check of flash attention, in a new process", times, {"wb.check": 6})

@@ -188,6 +188,7 @@ class Attention(torch.autograd.Function):
         batch, heads, n, d = q.shape
         assert q.dtype == k.dtype == v.dtype != torch.float64 and 0 < d <= 128
         assert k.shape == v.shape == (batch, k.shape[1], n, d) and heads % k.shape[1] == 0
+        assert batch * heads < 2**16
         q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
         out, logs = torch.empty_like(q), q.new_empty(q.shape[:3], dtype=torch.float32)
         ctx.sizes = n, d, heads // k.shape[1], d**-0.5, max(16, triton.next_power_of_2(d))

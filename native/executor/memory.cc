@@ -222,6 +222,7 @@ void Atomic(const Instruction& i, Context& c) {
   Races& races = c.machine->races;
   Ordering& who = program.ordering;
   const auto update = static_cast<Update>(i.numbers[0]);
+  const auto format = static_cast<Format>(i.numbers[1]);
   const bool is_wide = i.numbers[4], decides = i.numbers[5];
   const bool acquires = is_wide && i.numbers[2], releases = is_wide && i.numbers[3];
   const T *values = c.At<T>(i.in[2]), *expected = c.At<T>(i.in[3]);
@@ -237,18 +238,23 @@ void Atomic(const Instruction& i, Context& c) {
       if (acquires && (decides || who.polled == address)) races.Acquire(address, who);
       if (decides) who.polled = address;
       if (update == Update::kStore) races.Forget(address, sizeof(T));
-      if (releases && writes) released.push_back(address);
     }
     const Access plain = writes ? Access::kWrite : Access::kRead;
     const Access atomic = writes ? Access::kAtomicWrite : Access::kAtomicRead;
     if (s.buffer.shadow) NoteRaces(i, program, s, is_wide ? atomic : plain, s.count * sizeof(T));
     if (s.buffer.owners && writes) NoteOwner(i, program, s, s.count * sizeof(T));
-    for (int64_t k = 0, lane = s.lane; k < s.count; ++k, ++lane) {
-      out[lane] = memory[k];
-      if (!writes) continue;
-      memory[k] = Updated<T>(update, static_cast<Format>(i.numbers[1]), memory[k], values[lane]);
-      c.machine->changes += memory[k] != out[lane];
-    }
+    CopyLanes<T>(out + s.lane, memory, s.count);
+    if (!writes) return;
+    const auto update_all = [memory, given = values + s.lane, count = s.count](Update u, Format f) {
+      for (int64_t k = 0; k < count; ++k) memory[k] = Updated<T>(u, f, memory[k], given[k]);
+    };
+    // The usual one has a loop of its own, which vectorizes.
+    const bool sums = update == Update::kAdd && format == Format::kFloat;
+    sums ? update_all(Update::kAdd, Format::kFloat) : update_all(update, format);
+    // If the value stays as it was, a reader of it could as well have come before this release.
+    if (!std::memcmp(memory, out + s.lane, s.count * sizeof(T))) return;
+    ++c.machine->changes;
+    if (releases && s.buffer.is_polled && s.buffer.shadow) released.push_back(address);
   };
   Perform<sizeof(T)>(i, program, [&](const Stretch& s) {
     if (!s.buffer.is_polled && update != Update::kCompare) return apply(s);
@@ -293,7 +299,7 @@ void AddAccessSteps(Steps& steps) {
   const std::string type = ".i" + std::to_string(8 * sizeof(T));
   steps.insert({{"load" + type, Fastest<Load<T>>()},
                 {"store" + type, Fastest<Store<T>>()},
-                {"atomic" + type, Atomic<T>}});
+                {"atomic" + type, sizeof(T) == 4 ? Fastest<Atomic<uint32_t>>() : Atomic<T>}});
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "executor/races.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <new>
@@ -25,13 +27,24 @@ bool ComesBefore(const Mark& mark, const Ordering& who) {
   return !mark.program || program == who.program || who.known.Covers(program, mark.time);
 }
 
+/// Most of the time for a large plane would otherwise go to page faults.
+void PreferLargePages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 1 << 21;
+  const uintptr_t first = (reinterpret_cast<uintptr_t>(memory) + kPage - 1) & -kPage;
+  if (bytes > 2 * kPage) madvise(reinterpret_cast<void*>(first), bytes - kPage, MADV_HUGEPAGE);
+#endif
+}
+
 }  // namespace
 
 Mark* Shadow::Plane(Access kind, int which, bool needed) {
   auto& plane = planes_[static_cast<int>(kind)][which];
   if (!plane && needed) {
-    plane.reset(static_cast<Mark*>(std::calloc(((end - start) >> shift) + 2, sizeof(Mark))));
+    const size_t bytes = (((end - start) >> shift) + 2) * sizeof(Mark);
+    plane.reset(static_cast<Mark*>(std::calloc(bytes, 1)));
     if (!plane) throw std::bad_alloc();
+    PreferLargePages(plane.get(), bytes);
   }
   return plane.get();
 }

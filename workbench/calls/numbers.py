@@ -46,6 +46,13 @@ def magnitude(arrays: Iterable[Array]) -> float:
     return max((_magnitude(a) for a in arrays if is_inexact(a.dtype) and a.size), default=0.0)
 
 
+def typical(arrays: Iterable[Array]) -> float:
+    """Return the largest mean absolute value of the floats among them, from a sample, or 0."""
+    floats = (a for a in arrays if is_inexact(a.dtype) and a.size)
+    samples = (np.abs(widen(a.flat[:: a.size // 1000 + 1])) for a in floats)
+    return max((float(np.mean(np.nan_to_num(each, posinf=0))) for each in samples), default=0.0)
+
+
 def _magnitude(array: Array) -> float:
     most = max(-float(array.min()), float(array.max())) if array.dtype.kind == "f" else math.nan
     if math.isfinite(most):

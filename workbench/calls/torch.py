@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import gc
+import sys
+from importlib import import_module
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -70,8 +72,9 @@ class TorchRunner(HostedRunner):
     refusals = (RuntimeError, IndexError, ZeroDivisionError)
     has_backward = differentiates = True
 
-    def __init__(self, *given: Any, declarations: Declarations | None = None) -> None:
+    def __init__(self, *given: Any, declarations: Declarations | None = None, allocator: Any = None) -> None:
         super().__init__(*given)
+        self._allocator = allocator
         self.declarations = declarations or Declarations.of(self.host, self.target.code)
         self.may_alias = not self.declarations.is_custom_op
         self._filling: tuple[int, set[int]] | None = None
@@ -79,7 +82,9 @@ class TorchRunner(HostedRunner):
         self._has_seeded = False
 
     def carried(self) -> dict[str, Any]:
-        return {"declarations": self.declarations}
+        frontend = sys.modules.get("triton") and import_module("workbench.interpreter.frontend")
+        allocator = self._allocator or (frontend and frontend.allocator())
+        return {"declarations": self.declarations, "allocator": allocator}
 
     def writable(self, call: Call) -> set[str]:
         names = {*self.declarations.writes} & {*call.arguments}
@@ -158,6 +163,8 @@ class TorchRunner(HostedRunner):
         self._modes.enter_context(torch.inference_mode(False))
         torch.set_autocast_enabled("cpu", False)
         state.is_checking = True
+        if self._allocator:
+            import_module("triton").set_allocator(self._allocator)
         if state.whole or not state.has_real_gpu():
             # The CPU's fused attention damages the heap when the keys and values differ in length.
             torch.backends.cuda.enable_flash_sdp(False)

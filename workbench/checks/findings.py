@@ -52,6 +52,8 @@ class Scales(NamedTuple):
     input: float = 1.0
     output: float = 1.0
     gradient: float = 1.0
+    #: The mean absolute value of the inputs, if it is known.
+    typical: float = 0.0
     is_finite: bool = True
 
 

@@ -176,6 +176,7 @@ def _scales(trial: Trial, kernel: str) -> Scales:
         numbers.magnitude(trial.inputs) or 1.0,
         numbers.magnitude(results) or 1.0,
         numbers.magnitude(each for each in gradients if each is not None) or 1.0,
+        numbers.typical(trial.inputs),
         numbers.is_finite(results),
     )
 

@@ -24,7 +24,7 @@ from workbench.checks.subject import Subject
 from workbench.code.snapshot import Snapshot
 from workbench.errors import CheckError
 from workbench.hosted.defining import as_op
-from workbench.interpreter import detection
+from workbench.interpreter import detection, gpus
 from workbench.live.op import Op
 from workbench.runtime.examples import REFERENCE
 
@@ -51,6 +51,7 @@ def reproduce(
     upstream: Sequence[Any] = (),
     autocast: str = "",
     configuration: int = 0,
+    gpu: str = gpus.DEFAULT.name,
     seed: int = 0,
     is_example: bool = False,
     rtol: float | None = None,
@@ -62,7 +63,7 @@ def reproduce(
 
     `parameters` take the place of a module's own. `configuration` is an autotuner's, and `seed` is
     for the upstream gradient. The op may decline the call unless it `is_example`. `magnitudes` are
-    the example's coarsest epsilon, and its largest input, output and gradient.
+    the example's coarsest epsilon, its largest input, output and gradient, and its mean input.
     """
     op = as_op("reproduce", op, args, attrs, library)
     notes = op._catalog.notes(op._lineage)
@@ -71,7 +72,7 @@ def reproduce(
     pairs = zip(call.tensors.items(), _layouts, strict=False)
     call = call.with_tensors({label: _laid_out(tensor, name) for (label, tensor), name in pairs})
     call = replace(call, upstream=upstream, autocast=autocast, configuration=configuration)
-    subject = Subject(runner, [call], None, rtol, atol, (check,))
+    subject = Subject(runner, [call], None, rtol, atol, (check,), gpus.named(gpu))
     family = Family(0, seed, scales=Scales(*magnitudes), has_reference=subject.has_reference)  # type: ignore[arg-type]
     failures = [] if check in notes else _failures(subject, family, check, is_example)
     if failures:

@@ -16,6 +16,7 @@ from workbench.calls.call import Call, Tensor, dense, storage_of
 from workbench.calls.runner import Runner
 from workbench.checks.findings import Scales
 from workbench.code import origins
+from workbench.interpreter import gpus
 from workbench.kernels.cpp import CppKernel
 from workbench.libraries.nesting import Joiner
 from workbench.live.op import Op
@@ -32,6 +33,8 @@ class Origin(NamedTuple):
     reference: Any
     rtol: float | None
     atol: float | None
+    gpu: gpus.Gpu
+    is_simulated: bool
 
 
 class Failed(NamedTuple):
@@ -146,14 +149,17 @@ def script(origin: Origin, runner: Runner, failed: Failed) -> str:
         short = _Script(draws=True)
         start, arguments = _write(short, origin, runner, failed)
         if short.has_drawn and _fails(short, start, arguments, origin):
-            return _with_heading(short, runner.op.name, failed)
+            return _with_heading(short, runner.op.name, failed, origin)
     _write(exact := _Script(draws=False), origin, runner, failed)
-    return _with_heading(exact, runner.op.name, failed)
+    return _with_heading(exact, runner.op.name, failed, origin)
 
 
-def _with_heading(written: _Script, op: str, failed: Failed) -> str:
+def _with_heading(written: _Script, op: str, failed: Failed, origin: Origin) -> str:
     words = f"{op} fails the {failed.check} check. {failed.message.splitlines()[0]}"
-    return "\n".join(f"# {line}" for line in textwrap.wrap(words, 86)) + f"\n{written.text()}"
+    lines = [f"# {line}" for line in textwrap.wrap(words, 86)]
+    if origin.is_simulated:  # Before the imports, since libraries look for a GPU as they load.
+        lines += ["import workbench", "", f'workbench.simulate_cuda("{origin.gpu.name}")', ""]
+    return "\n".join([*lines, written.text()])
 
 
 def _variables(written: _Script, call: Call, library: str) -> dict[str, _Variable]:
@@ -218,12 +224,13 @@ def _write(
         "upstream": list(call.upstream),
         "autocast": call.autocast,
         "configuration": call.configuration,
+        "gpu": "" if origin.gpu == gpus.DEFAULT else origin.gpu.name,
         "seed": failed.seed,
         "is_example": failed.is_example,
     }
     options = {name: value for name, value in options.items() if value}
     options |= {k: v for k, v in (("rtol", origin.rtol), ("atol", origin.atol)) if v is not None}
-    options["magnitudes"] = tuple(float(f"{each:.3g}") for each in failed.scales[:4])
+    options["magnitudes"] = tuple(float(f"{each:.3g}") for each in failed.scales[:5])
     head += [written.spell(each, "argument") for each in (failed.check, args, attrs)]
     head += [f"{name}={written.spell(value, name)}" for name, value in options.items()]
     written.blocks.append(

@@ -21,6 +21,7 @@ from workbench.checks.subject import Subject
 from workbench.errors import CallError, UnsupportedError
 from workbench.hosted.defining import as_op, library_of_code
 from workbench.interpreter import gpus
+from workbench.interpreter.cuda import state
 from workbench.live import copies
 from workbench.live.op import Op
 from workbench.live.revision import Revision
@@ -81,7 +82,8 @@ def check(
     _validate(op.name, reference, {"rtol": rtol, "atol": atol}, seed, effort, executor)
     if not op.backends:
         raise UnsupportedError(f"[{op.name}] has no kernel to check. Give it one.")
-    origin, notes = Origin(target, reference, rtol, atol), op._catalog.notes(op._lineage)
+    chosen, notes = gpus.chosen if gpu is None else gpus.named(gpu), op._catalog.notes(op._lineage)
+    origin = Origin(target, reference, rtol, atol, chosen, bool(state.whole))
     make = inputs if inputs is not None or args is not None else notes.get(INPUTS)
     if make is not None:
         choices_of(op.name, make)
@@ -90,8 +92,7 @@ def check(
     examples = sample_calls("check", runner, args, attrs) if has_examples else []
     checks = tuple(name for name in CHECK_NAMES if name not in notes)
     subject = Subject(
-        runner, examples, make, rtol, atol, checks, gpus.chosen if gpu is None else gpus.named(gpu)
-    )
+        runner, examples, make, rtol, atol, checks, chosen)
     job = _Job(subject, int(seed), effort, _seconds())
     try:
         with Progress(f"checking {op.name}") as progress:

@@ -89,7 +89,10 @@ class Comparison:
 
     @cached_property
     def _growth(self) -> float:
-        return max(1.0, magnitude(self.trial.inputs) / self.trial.scales.input)
+        """The largest input, over the example's largest, or if far beyond it, over its mean."""
+        largest, scales = magnitude(self.trial.inputs), self.trial.scales
+        is_far = scales.typical and largest > 8 * scales.input
+        return max(1.0, largest / (scales.typical if is_far else scales.input))
 
     def _is_plainly_near(self, label: str, got: Array, want: Array) -> bool:
         """A quick test that passes most results, and none that the full one would not."""

@@ -37,11 +37,12 @@ def _gamma(x: float) -> float:
 
 
 def _from_libm(name: str, *kinds: type) -> Function:
+    types = (ctypes.c_int if kind is int else ctypes.c_double for kind in kinds)
+    function = ctypes.CFUNCTYPE(ctypes.c_double, *types)((name, ctypes.CDLL(None)))
+
     def one(*xs: float) -> float:
         return float(function(*(kind(x) for kind, x in zip(kinds, xs, strict=True))))
 
-    types = (ctypes.c_int if kind is int else ctypes.c_double for kind in kinds)
-    function: Any = ctypes.CFUNCTYPE(ctypes.c_double, *types)((name, ctypes.CDLL(None)))
     return _each(one)
 
 

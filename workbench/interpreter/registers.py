@@ -138,13 +138,14 @@ def allocate(instructions: Sequence[Instruction], start: int) -> int:
         target = instruction.numbers[0] if instruction.numbers else None
         if isinstance(target, Label) and target.position <= position:
             loops.append((target.position, position))
-    ending = defaultdict(list)
-    for register, begin in first.items():
+    starting, ending = defaultdict(list), defaultdict(list)
+    for register, begin in first.items():  # One that crosses a loop's edge lives for all its turns.
         end = last[register]
+        starting[min([begin, *(head for head, back in loops if head <= begin <= back < end)])].append(register)
         ending[max([end, *(back for head, back in loops if begin < head <= end)])].append(register)
     free, size = defaultdict[int, list[int]](list), 0
-    for position, instruction in enumerate(instructions):
-        for register in (each for each in instruction.registers() if each.offset < 0):
+    for position in range(len(instructions)):
+        for register in starting[position]:
             if spare := free[register.bytes]:
                 register.offset = spare.pop()
             else:

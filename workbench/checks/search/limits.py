@@ -1,6 +1,7 @@
 """What a Triton op does at sizes too large to run, worked out on tensors with no memory."""
 
 import contextlib
+import importlib
 import itertools
 import math
 from dataclasses import replace
@@ -63,6 +64,7 @@ class Plan(NamedTuple):
 
 def plan_of(trial: Trial, kernel: str, call: Call) -> Plan | None:
     planner, runner = _Planner(), trial.subject.runner
+    importlib.import_module("torch._dynamo")  # Meta tensors would, and more slowly under a trace.
     trial = replace(trial, call=call, reach=Reach(), most=20_000, is_dry=True)
     with trial.running(OP, call, [planner]) as raised:
         live = runner.start(call, kernel, trial.wanted(kernel))

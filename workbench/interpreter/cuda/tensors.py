@@ -235,7 +235,7 @@ def _grad(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[s
 def _register_hook(
     simulation: state.Simulation, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    tensor, hook = [*args, *kwargs.values()]
+    tensor, hook = args[0], kwargs.get("hook") or args[1]
     if simulation.tracks and is_on_gpu(tensor):
         return function(tensor, lambda gradient: hook(mark(gradient)))
     return function(tensor, hook)

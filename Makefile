@@ -104,6 +104,7 @@ notebooks: $(VENV)/.installed $(VENV)/.group-frameworks
 screenshot: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SCREENSHOTS=$(BUILD)/screenshots $(BIN)/pytest tests/browser/test_jupyterlab.py
 	cp $(BUILD)/screenshots/playground-light.png docs/dashboard.png
+	cp $(BUILD)/screenshots/debugger-light.png docs/debugger.png
 
 bench: $(VENV)/.installed $(VENV)/.group-bench $(VENV)/ttsem
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -39,7 +39,9 @@ _MODULES = {
     "dashboard": "live.shortcuts",
     "record": "recording.recorder",
     "save": "saving.files",
+    "simulate_cuda": "simulating.simulation",
     "playground": "views.playground",
+    **dict.fromkeys(("debug", "Debugger"), "views.debugger.view"),
     "Bridge": "live.bridge",
     "Changes": "runtime.claims",
     "Graph": "graphs.graph",
@@ -92,7 +94,9 @@ if _typing.TYPE_CHECKING:
     from workbench.runtime.claims import Changes as Changes
     from workbench.saving.files import save as save
     from workbench.schema.spec import Spec as Spec
+    from workbench.simulating.simulation import simulate_cuda as simulate_cuda
     from workbench.timing.measuring import timeit as timeit
+    from workbench.views.debugger.view import Debugger as Debugger, debug as debug
     from workbench.views.playground import playground as playground
 
     registry: Registry

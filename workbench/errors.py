@@ -65,7 +65,7 @@ class KernelError(WorkbenchError, RuntimeError):
 
 
 class CrashError(WorkbenchError, RuntimeError):
-    """A native kernel faulted, and the process was kept alive."""
+    """A C++ or Triton kernel faulted, and the process was kept alive."""
 
 
 class CheckError(WorkbenchError, AssertionError):
@@ -74,6 +74,10 @@ class CheckError(WorkbenchError, AssertionError):
 
 class MissingError(UnsupportedError, ImportError):
     """An optional dependency is not installed."""
+
+
+class RangeError(WorkbenchError, IndexError):
+    """There is no such element, output or program."""
 
 
 class NotFoundError(WorkbenchError, KeyError):

@@ -33,6 +33,12 @@ void JumpUnless(const Instruction& i, Context& c) {
   if (!holds) Jump(i, c);
 }
 
+template <class T>
+void JumpIfFinite(const Instruction& i, Context& c) {
+  const T* lanes = c.At<T>(i.in[0]);
+  if (std::all_of(lanes, lanes + i.lanes, [](T x) { return x - x == 0; })) Jump(i, c);
+}
+
 void CountDown(const Instruction& i, Context& c) {
   if (--*c.At<int64_t>(i.out) < 0) Jump(i, c);
 }
@@ -109,6 +115,8 @@ void MoveLane(const Instruction& i, Context& c) {
 void AddControlSteps(Steps& steps) {
   steps.insert({{"jump", Jump},
                 {"jump_unless", JumpUnless},
+                {"jump_if_finite.f32", JumpIfFinite<float>},
+                {"jump_if_finite.f64", JumpIfFinite<double>},
                 {"count_down", CountDown},
                 {"turns", CountTurns},
                 {"poll", Poll},

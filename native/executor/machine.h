@@ -27,8 +27,8 @@ struct Buffer {
   std::vector<std::array<int64_t, 2>> axes;
   /// Whether the kernel's code may write to it, and may acquire from it.
   bool is_written, is_polled;
-  /// Or zero. The address of an int64 for each element, which gets the last store's program times
-  /// 65,536, plus its site.
+  /// Or zero. The address of an int64 for each element, which gets the launch's `owner`, plus the
+  /// last store's program times 65,536, plus its site.
   uintptr_t owners;
   Shadow* shadow = nullptr;
 };
@@ -78,6 +78,7 @@ struct Settings {
   bool finds_races;
   /// The fewest bytes that an access may have.
   int64_t narrowest;
+  int64_t owner;
   std::vector<int64_t> arguments;
   Counts* counts;
   /// Called after each few milliseconds of work, with the work so far. Any of these may throw.

@@ -118,7 +118,7 @@ inline int64_t Perform(const Instruction& i, Program& program, Visit visit) {
   auto* owners = reinterpret_cast<int64_t*>(s.buffer.owners);
   std::fill(owners + offset / s.buffer.itemsize,
             owners + (offset + bytes - 1) / s.buffer.itemsize + 1,
-            int64_t{program.ordering.program} << 16 | i.site);
+            program.machine->settings.owner | int64_t{program.ordering.program} << 16 | i.site);
 }
 
 template <class T>

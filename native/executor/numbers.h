@@ -118,10 +118,12 @@ inline float Tanh(float x) {
 inline float Erf32(float x) {
   const float size = std::fabs(x) > 4 ? 4 : std::fabs(x), square = x * x;
   float near = -6.19610012e-4f, far = -1.89055681e-5f;
-  for (const float factor : {5.03199375e-3f, -2.67920964e-2f, 0.112824922f, -0.376125557f, 0.128379159f}) {
+  for (const float factor :
+       {5.03199375e-3f, -2.67920964e-2f, 0.112824922f, -0.376125557f, 0.128379159f}) {
     near = near * square + factor;
   }
-  for (const float factor : {4.06841806e-4f, -4.02722135e-3f, 2.47176513e-2f, -0.107628614f, -0.63396138f, -1.12920213f, 1.08261229e-4f}) {
+  for (const float factor : {4.06841806e-4f, -4.02722135e-3f, 2.47176513e-2f, -0.107628614f,
+                             -0.63396138f, -1.12920213f, 1.08261229e-4f}) {
     far = far * size + factor;
   }
   far = std::copysign(1 - Exp(far), x);

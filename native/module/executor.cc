@@ -40,10 +40,10 @@ executor::Buffer ReadBuffer(const WrittenBuffer& written) {
 py::tuple RunLaunch(const executor::Code& code, const py::object& run) {
   executor::Settings settings{};
   std::tie(settings.grid, settings.first, settings.last, settings.watched, settings.most_resident,
-           settings.finds_races, settings.narrowest, settings.arguments) =
+           settings.finds_races, settings.narrowest, settings.owner, settings.arguments) =
       run.attr("settings")
           .cast<std::tuple<std::array<int64_t, 3>, int64_t, int64_t, int64_t, int64_t, bool,
-                           int64_t, Numbers>>();
+                           int64_t, int64_t, Numbers>>();
   const py::buffer_info counts = py::buffer(run.attr("counts")).request(true);
   settings.counts = static_cast<executor::Counts*>(counts.ptr);
   settings.tick = [&](int64_t work, int64_t started) {

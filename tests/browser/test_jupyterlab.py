@@ -46,6 +46,10 @@ def lab(tmp_path_factory, pytestconfig, serve):
     (home / "work").mkdir()
     shutil.copy(pytestconfig.rootpath / "notebooks/tour.ipynb", home / "work")
     shutil.copy(pytestconfig.rootpath / "notebooks/cpp_and_graphs.ipynb", home / "work")
+    debugging = nbformat.read(pytestconfig.rootpath / "notebooks/debugging.ipynb", 4)
+    start = [each for each in debugging.cells if each.cell_type == "code"]
+    debugging.cells = [*start[:3], start[4], start[6]]
+    nbformat.write(debugging, home / "work/flash.ipynb")
     cells = list(map(nbformat.v4.new_code_cell, (WRONG, SLOW, *EDITS, "wb.dashboard()")))
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(
@@ -247,6 +251,13 @@ def test_nothing_is_cropped_in_a_narrow_window(page, wrong):
     page.set_viewport_size({"width": 1200, "height": 1500})
 
 
+def test_a_failed_check_opens_in_the_debugger(wrong):
+    board = wrong.locator(".wb").first
+    press(board, "Ops")
+    press(board, "Debug")
+    expect(board.locator(".wb")).to_contain_text("Difference: 1 wrong")
+
+
 def test_a_report_is_still_there_when_the_page_is_loaded_again(page, wrong):
     page.evaluate("jupyterapp.commands.execute('docmanager:save')")
     page.reload()
@@ -266,3 +277,34 @@ def test_cards_read_well_in_a_notebook_that_is_not_trusted(page):
         sizes = "each => [...each.querySelectorAll('div')].filter(d => /constantfloat|elements\\w/.test(d.firstChild?.data)).map(d => d.offsetHeight)"
         assert not any(card.evaluate(sizes))  # The words of a picture, run together.
         photograph(page, card, f"untrusted-{name}")
+
+
+def test_the_debugger_goes_from_an_element_to_its_program_and_follows_an_edit(page):
+    notebook = open_notebook(page, "flash.ipynb")
+    for _ in range(4):
+        page.evaluate("jupyterapp.commands.execute('notebook:run-cell-and-select-next')")
+    view = notebook.locator(".wb")
+    expect(view).to_contain_text("only programs from 1 on")
+    difference = view.locator(".wb-layers").last
+    size = difference.bounding_box()
+    difference.click(position={"x": size["width"] / 2, "y": size["height"] * 0.8})
+    expect(view).to_contain_text(re.compile(r"It was stored by program \(2, \d, 0\)"))
+    expect(view.locator(".wb-values")).to_contain_text("It stores 1024 elements of 'Out'")
+    view.locator("select").last.select_option(
+        label="13: v = tl.load(V + head + keys * D + d, keys < n, 0)"
+    )
+    expect(view.locator(".wb-values")).to_contain_text("It loads 1024 elements of 'V'")
+    photograph(page, view, "debugger-load")
+    view.locator("select").last.select_option(label="18: shrink = tl.exp(top - new_top)")
+    view.locator("input[type=number]").last.fill("2")
+    view.locator("input[type=number]").last.press("Enter")
+    expect(view.locator(".wb-values")).to_contain_text("start=64")
+    photograph(page, view, "debugger")
+    page.set_viewport_size({"width": 520, "height": 2400})
+    assert view.evaluate(CROPPED) == []
+    photograph(page, view, "debugger-narrow")
+    page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 4")
+    page.evaluate("jupyterapp.commands.execute('notebook:run-cell')")
+    expect(view).to_contain_text("The results are as expected")
+    expect(view.locator(".wb-source")).to_contain_text("acc * shrink")
+    expect(view.locator(".wb-values")).to_contain_text("start=64")

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import gc
 import sys
-from importlib import import_module
 from collections.abc import Callable, Collection, Iterator, Mapping
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +72,9 @@ class TorchRunner(HostedRunner):
     refusals = (RuntimeError, IndexError, ZeroDivisionError)
     has_backward = differentiates = True
 
-    def __init__(self, *given: Any, declarations: Declarations | None = None, allocator: Any = None) -> None:
+    def __init__(
+        self, *given: Any, declarations: Declarations | None = None, allocator: Any = None
+    ) -> None:
         super().__init__(*given)
         self._allocator = allocator
         self.declarations = declarations or Declarations.of(self.host, self.target.code)

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.checks.findings import Finding
 from workbench.checks.judges import gradient, state
 from workbench.checks.judging import CHECKS
-from workbench.checks.report import Failure, Report, Result, sentence
+from workbench.checks.report import Failure, Report, Result, prose, sentence
 from workbench.checks.reproducer import Origin
 from workbench.checks.search import explorer
 from workbench.checks.search.edits import Tune
@@ -56,12 +56,12 @@ def _result(subject: Subject, found: Found, name: str, doubts: list[str]) -> Res
     if doubt := next((each for each in notes if each.status == "inconclusive"), None):
         return Result(name, "inconclusive", sentence(doubt.message))
     said = [each.message for each in notes if each.key not in (state.WRITE_SEEN, gradient.KINK)]
-    remarks = _prose(
+    remarks = prose(
         [*said[:_MOST_REMARKS], *(_unwritten(subject, notes) if name == "mutation" else ())]
     )
     is_partial = any(each.status == "gap" for each in notes)
     if judged:
-        claim = _prose([f"{check.claim} ({count(judged, 'case')})", remarks])
+        claim = prose([f"{check.claim} ({count(judged, 'case')})", remarks])
         if doubts:
             return Result(name, "inconclusive", f"{' '.join(doubts)} {claim}")
         return Result(name, "passed", claim, remarks=remarks, is_partial=is_partial)
@@ -86,13 +86,6 @@ def _unwritten(subject: Subject, notes: list[Finding]) -> list[str]:
         if not any(w.partition(".")[0] == name or w == name for w in written)
     )
     return [f"{name!r} is declared in mutates, but no write to it was seen" for name in unseen]
-
-
-def _prose(sentences: list[str]) -> str:
-    """An error quotes a line of code on a line of its own."""
-    return "".join(
-        sentence(each) + ("\n" if "\n" in each else " ") for each in sentences if each
-    ).strip()
 
 
 def failure_of(subject: Subject, found: explorer.Failure) -> Failure:

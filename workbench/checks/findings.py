@@ -8,9 +8,39 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from workbench.cards.model import HeatMap
+from workbench.code.listing import is_cell
+from workbench.code.origins import display_path
+from workbench.interpreter.ir import Line
 from workbench.schema.dtypes import Array
 
 _MOST_ROWS, _MOST_COLUMNS = 24, 48
+
+
+class Origin(NamedTuple):
+    """A step that stored or made a value. One of PyTorch's own has only the first three."""
+
+    file: str
+    line: int
+    source: str
+    #: Its number among the call's launches.
+    launch: int | None = None
+    program: tuple[int, ...] = ()
+    kernel: str = ""
+    configuration: str = ""
+    gpu: str = ""
+
+    def __str__(self) -> str:
+        where = f"at {str(Line(self.file, self.line)).splitlines()[0]}\n    {self.source}"
+        if self.launch is None:
+            return where
+        program = self.program[0] if len(self.program) == 1 else self.program
+        tuned = self.configuration and f" with {self.configuration}"
+        return f"by program {program} of launch {self.launch}, {self.kernel}{tuned} for the {self.gpu}, {where}"
+
+    def to_dict(self) -> dict[str, Any]:
+        program = None if self.launch is None else [*self.program, 0, 0][:3]
+        file = "" if is_cell(self.file) else display_path(self.file)
+        return self._asdict() | {"file": file, "program": program}
 
 
 class Finding(NamedTuple):
@@ -29,6 +59,12 @@ class Finding(NamedTuple):
     #: What there is to see: "got", "expected" and so on.
     arrays: Mapping[str, Array] = {}
     picture: HeatMap | None = None
+    #: Which elements of "got" are wrong, and what they have in common.
+    wrong: Array | None = None
+    pattern: str = ""
+    #: The store of the worst of them, and the step that first made a NaN or infinity among them.
+    origin: Origin | None = None
+    nonfinite: Origin | None = None
     #: Whether the op raised, crashed or went out of bounds, and so gave no result.
     is_trouble: bool = False
     #: Whether an error is so near its tolerance that it may be the luck of one draw.

@@ -1,7 +1,7 @@
 """Judging one case in the worker: is it valid, and what does each check find on each kernel?"""
 
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from workbench.checks import validity
 from workbench.checks.findings import Finding, Outcome, Scales, Validity
 from workbench.checks.judges import gradient, memory, shape, state, values
 from workbench.checks.subject import Subject
-from workbench.checks.trial import Trial
+from workbench.checks.trial import Results, Trial
 from workbench.checks.validity import Departure
+from workbench.schema.dtypes import Array
 
 
 def _has_no_standard(subject: Subject) -> str:
@@ -164,18 +165,29 @@ def _examine(trial: Trial, departure: Departure, request: Request) -> Outcome:
             outcome.validity, outcome.reason = Validity.UNKNOWN, f"{words}, but {doubt}"
             outcome.findings = []
             return outcome
+        if request.explains and trial.reach.launches:
+            from workbench.checks.origins.locating import located
+
+            found = [
+                e if e.wrong is None or e.status != "failed" else located(trial, kernel, e)
+                for e in found
+            ]
         outcome.findings += found
     return outcome
 
 
 def _scales(trial: Trial, kernel: str) -> Scales:
-    results = trial.plain(kernel).values.values()
-    gradients = trial.run(kernel, trial.call, trial.wanted(kernel), looks=False).gradients.values()
+    gradients = trial.run(kernel, trial.call, trial.wanted(kernel), looks=False).gradients
+    return scales_of(trial, trial.plain(kernel).values, gradients)
+
+
+def scales_of(trial: Trial, values: Results, gradients: Mapping[str, Array | None]) -> Scales:
+    results = values.values()
     return Scales(
         trial.epsilon,
         numbers.magnitude(trial.inputs) or 1.0,
         numbers.magnitude(results) or 1.0,
-        numbers.magnitude(each for each in gradients if each is not None) or 1.0,
+        numbers.magnitude(each for each in gradients.values() if each is not None) or 1.0,
         numbers.typical(trial.inputs),
         numbers.is_finite(results),
     )

@@ -21,6 +21,7 @@ from workbench.checks.findings import Finding, Scales
 from workbench.checks.reproducer import Origin
 from workbench.code.listing import spell_value
 from workbench.live import text
+from workbench.runtime import extensions
 from workbench.runtime.examples import Example
 from workbench.saving.values import Unwritable
 from workbench.schema.dtypes import Array, is_inexact
@@ -34,6 +35,25 @@ def sentence(words: str) -> str:
     is_name = words.startswith(("infer ", "backward ", "float"))
     is_ended = words.endswith((".", ":")) or "\n" in words  # It ends in a line of code.
     return (words if is_name else words[0].upper() + words[1:]) + ("" if is_ended else ".")
+
+
+def message_of(finding: Finding) -> str:
+    said = [
+        finding.message,
+        finding.kernel and f"Found on the {finding.kernel} backend",
+        finding.made_by and f"The case is from {finding.made_by}",
+        finding.cause and f"Likely cause: {finding.cause}",
+        finding.pattern and f"Pattern: {finding.pattern}",
+        finding.origin and f"It was stored {finding.origin}",
+        finding.nonfinite and f"A NaN or infinity in it was first made {finding.nonfinite}",
+    ]
+    return prose([each for each in said if each])
+
+
+def prose(sentences: Iterable[str]) -> str:
+    """An error quotes a line of code on a line of its own."""
+    ended = (sentence(each) + ("\n" if "\n" in each else " ") for each in sentences if each)
+    return "".join(ended).strip()
 
 
 @dataclass(repr=False, eq=False)
@@ -60,13 +80,7 @@ class Failure(Shown, text.Suggesting):
     _is_example: bool = False
 
     def __post_init__(self) -> None:
-        finding, call = self._finding, self._call
-        where = f"Found on the {finding.kernel} backend." if finding.kernel else ""
-        made = finding.made_by and f"The case is from {finding.made_by}."
-        cause = finding.cause and f"Likely cause: {finding.cause}."
-        more = " ".join(filter(None, [where, made, cause]))
-        message = sentence(finding.message)
-        self.message = message + (more and ("\n" if "\n" in message else " ") + more)
+        call, self.message = self._call, message_of(self._finding)
         self._spelled = (
             call.spell(self._runner.op.name) + self._tuned if call and self._runner else ""
         )
@@ -140,7 +154,14 @@ class Failure(Shown, text.Suggesting):
             "attributes": {name: _plain(value) for name, value in given.items()},
             "arrays": {name: _as_data(array) for name, array in self._finding.arrays.items()},
         }
-        return {"message": self.message, "case": case if call else None}
+        finding = self._finding
+        return {
+            "message": self.message,
+            "case": case if call else None,
+            "origin": finding.origin and finding.origin.to_dict(),
+            "first_nonfinite": finding.nonfinite and finding.nonfinite.to_dict(),
+            "pattern": finding.pattern or None,
+        }
 
     def __repr__(self) -> str:
         return f"{self.message}\n{plain.text(self._evidence())}".strip()
@@ -254,13 +275,15 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         """The text of a script that fails as the first failed check did, until the op is mended."""
         if not self.failed:
             raise errors.UnsupportedError(f"[{self._op}] no check failed, so nothing to reproduce.")
-        failure = self[self.failed[0]].failures[0]
+        return self._reproducer(self.failed[0], self[self.failed[0]].failures[0])
+
+    def _reproducer(self, check: str, failure: Failure) -> str:
         if not (self._origin and failure._runner and failure._call):
             raise errors.UnsupportedError(
                 f"[{self._op}] this report is a copy. Check the op again."
             )
         failed = reproducer.Failed(
-            self.failed[0],
+            check,
             failure.message,
             failure._call,
             failure._scales,
@@ -273,6 +296,25 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
             raise errors.UnsupportedError(
                 f"[{self._op}] no script can be written: {error}."
             ) from None
+
+    def debug(self, check: str | None = None) -> Any:
+        """Open a failure's case in a `wb.Debugger`, on the kernel and configuration that failed.
+
+        By default, it is that of the first check that failed.
+        """
+        if not (self.failed if check is None else self[check].failures):
+            what = "no check failed" if check is None else f"{check} did not fail"
+            raise errors.UnsupportedError(
+                f"[{self._op}] {what}. To look at any call, use wb.debug."
+            )
+        failure = self[check or self.failed[0]].failures[0]
+        if not (self._origin and failure._runner and failure._call):
+            raise errors.UnsupportedError(
+                f"[{self._op}] this report is a copy. Check the op again."
+            )
+        if any(each.device == "meta" for each in failure._call.tensors.values()):
+            raise errors.UnsupportedError(f"[{self._op}] this case is too large to run.")
+        return extensions.views["debugger"]((self._origin, failure))
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain JSON data, with a "version"."""

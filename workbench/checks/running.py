@@ -76,24 +76,47 @@ def check(
     Report
         With `status`, `ok`, `failed` and `raise_if_failed()`, and a result for each check's name.
     """
+    subject, origin = subject_of("check", op, args, attrs, reference, inputs, gpu)
+    _validate(subject.name, {"rtol": rtol, "atol": atol}, seed, effort, executor)
+    subject.rtol, subject.atol = rtol, atol
+    return report_on(subject, origin._replace(rtol=rtol, atol=atol), int(seed), effort, executor)
+
+
+def subject_of(
+    who: str,
+    op: Any,
+    args: Any = None,
+    attrs: Any = None,
+    reference: Any = None,
+    inputs: Any = None,
+    gpu: str | None = None,
+) -> tuple[Subject, Origin]:
+    """Read the arguments that `wb.check` and `wb.debug` share."""
     target, op = (op._lineage.handle, _of_revision(op)) if isinstance(op, Revision) else (op, op)
     is_unknown = inputs is not None and args is None and not isinstance(op, Op)
-    op = as_op("check", op, args, attrs, _library_of(op, inputs) if is_unknown else "")
-    _validate(op.name, reference, {"rtol": rtol, "atol": atol}, seed, effort, executor)
+    op = as_op(who, op, args, attrs, _library_of(op, inputs) if is_unknown else "")
+    if not (reference is None or callable(reference)):
+        problem = f"{who} got {describe(reference)} for reference. Give it a function."
+        raise CallError(f"[{op.name}] {problem}")
     if not op.backends:
-        raise UnsupportedError(f"[{op.name}] has no kernel to check. Give it one.")
+        raise UnsupportedError(f"[{op.name}] has no kernel to {who}. Give it one.")
     chosen, notes = gpus.chosen if gpu is None else gpus.named(gpu), op._catalog.notes(op._lineage)
-    origin = Origin(target, reference, rtol, atol, chosen, bool(state.whole))
     make = inputs if inputs is not None or args is not None else notes.get(INPUTS)
     if make is not None:
         choices_of(op.name, make)
     runner = runner_for(op, op._program(), notes.get(REFERENCE) if reference is None else reference)
     has_examples = make is None or args is not None or op._catalog.examples(op._lineage)
-    examples = sample_calls("check", runner, args, attrs) if has_examples else []
+    examples = sample_calls(who, runner, args, attrs) if has_examples else []
     checks = tuple(name for name in CHECK_NAMES if name not in notes)
-    subject = Subject(
-        runner, examples, make, rtol, atol, checks, chosen)
-    job = _Job(subject, int(seed), effort, _seconds())
+    origin = Origin(target, reference, None, None, chosen, bool(state.whole))
+    return Subject(runner, examples, make, None, None, checks, chosen), origin
+
+
+def report_on(
+    subject: Subject, origin: Origin, seed: int, effort: float, executor: Executor | None = None
+) -> Report:
+    op, job = subject.runner.op, _Job(subject, seed, effort, _seconds())
+    notes = op._catalog.notes(op._lineage)
     try:
         with Progress(f"checking {op.name}") as progress:
             found = job.run(progress) if executor is None else _elsewhere(job, executor, progress)
@@ -101,7 +124,7 @@ def check(
         found = None
     if found is None:  # Raised here, so that its traceback is short.
         raise KeyboardInterrupt(f"The check of {op.name} was stopped. Nothing has changed.")
-    return conclusions.report_of(job.subject, found, notes, origin)
+    return conclusions.report_of(subject, found, notes, origin)
 
 
 def _library_of(target: Any, make: Any) -> str:
@@ -127,14 +150,11 @@ def _seconds() -> float:
     raise CallError(f"{conclusions.CAP} is {text!r}. Set it to a number of seconds, or unset it.")
 
 
-def _validate(
-    op: str, reference: Any, tolerances: dict[str, Any], seed: Any, effort: Any, executor: Any
-) -> None:
+def _validate(op: str, tolerances: dict[str, Any], seed: Any, effort: Any, executor: Any) -> None:
     def is_amount(value: Any) -> bool:
         return isinstance(value, int | float | np.floating) and 0 <= float(value) < math.inf
 
     for name, value, fits, wanted in (
-        ("reference", reference, reference is None or callable(reference), "a function"),
         *((k, v, v is None or is_amount(v), "a number, 0 or more") for k, v in tolerances.items()),
         ("seed", seed, isinstance(seed, int | np.integer) and seed >= 0, "an integer, 0 or more"),
         ("effort", effort, is_amount(effort) and effort > 0, "a number above 0"),

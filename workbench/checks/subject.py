@@ -1,5 +1,6 @@
 """All that one check is about, which is what its worker has."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from workbench.calls.samples import runner_for
 from workbench.code.snapshot import Snapshot
 from workbench.hosted import capturing
 from workbench.interpreter import detection, gpus
+from workbench.interpreter.cuda import state
 from workbench.live import copies
 from workbench.runtime import isolation
 
@@ -24,6 +26,8 @@ _HARDENING = (
     "-D_GLIBCXX_ASSERTIONS -fstack-protector-strong "
     "-fsanitize=bounds -fsanitize-undefined-trap-on-error"
 )
+
+_FOR_GOOD = contextlib.ExitStack()
 
 
 @dataclass
@@ -39,6 +43,8 @@ class Subject:
     gpu: gpus.Gpu = gpus.DEFAULT
     #: For a copy, the library's settings and the captures of the process that it came from.
     surroundings: Any = None
+    #: The GPU that the caller simulates, if any.
+    simulated: gpus.Gpu | None = field(default_factory=lambda: state.whole and gpus.chosen)
     #: In a worker, the inputs that the op has refused to differentiate.
     frozen: set[str] = field(default_factory=set)
     #: In a worker, whether it has run a case.
@@ -104,6 +110,7 @@ class Subject:
 
     def take_over(self) -> "Subject":
         """Make this process the worker, and return its state."""
+        _simulate(self.simulated)
         if self.surroundings:
             settings, captures = self.surroundings
             self.runner.configure(settings)
@@ -127,11 +134,20 @@ class Subject:
         surroundings = self.surroundings or (runner.settings(), capturing.in_force())
         options = self.rtol, self.atol, self.checks, self.gpu
         data = runner.hides_launches, self.examples, *options, surroundings
-        return _unpack, (copies.pack(runner.op, runner.program, code, data),)
+        return _unpack, (copies.pack(runner.op, runner.program, code, data), self.simulated)
 
 
-def _unpack(packed: tuple[Any, ...]) -> Subject:
+def _simulate(gpu: gpus.Gpu | None) -> None:
+    """In a worker, simulate the GPU that the caller does, for the rest of its life."""
+    if gpu and isolation.is_worker() and not state.whole:
+        from workbench.interpreter.cuda import process
+
+        _FOR_GOOD.enter_context(process.simulating(gpu))
+
+
+def _unpack(packed: tuple[Any, ...], simulated: gpus.Gpu | None) -> Subject:
+    _simulate(simulated)  # Before the op's modules are imported.
     op, ((reference, make, carried), (hides, examples, *rest)) = copies.unpack(packed)
     runner = runner_for(op, op._program(), reference, **carried)
     runner.hides_launches = hides
-    return Subject(runner, examples, make, *rest)
+    return Subject(runner, examples, make, *rest, simulated=simulated)

@@ -146,7 +146,13 @@ class Comparison:
         both = {"got": got, "expected": truth}
         picture = heat_map(label, errors)
         yield Finding(
-            self.check, message, label, arrays=both, picture=picture, is_marginal=excess < 8
+            self.check,
+            message,
+            label,
+            arrays=both,
+            picture=picture,
+            wrong=wrong,
+            is_marginal=excess < 8,
         )
 
     def _is_defined(self, label: str, truth: Array) -> Array:

@@ -195,6 +195,7 @@ class Trial:
         observers: Sequence[Observer] = (),
         fill: int = 0,
         fence: Fence = Fence.AFTER,
+        inside: contextlib.AbstractContextManager[Any] | None = None,
     ) -> Iterator[list[Raised]]:
         """Run users' code in the block. What that raises is put in the list."""
         subject, raised = self.subject, list[Raised]()
@@ -213,6 +214,7 @@ class Trial:
                 observing(tracer, *observers),
                 subject.runner.new_memory(fill, self.fresh),
                 tracer.tracing(),
+                inside or contextlib.nullcontext(),
             ):
                 yield raised
         except (Exception, TooCostly) as error:

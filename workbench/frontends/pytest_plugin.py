@@ -1,5 +1,6 @@
 """The pytest plugin. pytest loads it on every run, so it imports the workbench only on use."""
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,13 @@ def pytest_configure(config: pytest.Config) -> None:
         from workbench.frontends.ci.collecting import Collecting
 
         config.pluginmanager.register(Collecting(paths))
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """Under `workbench run --check`, a worker of pytest-xdist gets no time for checks at exit."""
+    checking = sys.modules.get("workbench.simulating.checking")
+    if checking and hasattr(session.config, "workerinput"):
+        checking.check_all()
 
 
 @pytest.fixture

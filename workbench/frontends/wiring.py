@@ -32,10 +32,17 @@ def _dashboard(bench: Any) -> Any:
     return dashboard_of(bench)
 
 
+def _debugger(failed: Any) -> Any:
+    from workbench.views.debugger.view import debugger_of
+
+    return debugger_of(*failed)
+
+
 def install() -> None:
     extensions.providers["ge"] = _ge
     extensions.readers["_py_kernel.py"] = _oneflow
     extensions.views["dashboard"] = _dashboard
+    extensions.views["debugger"] = _debugger
     if os.environ.pop(CHECKING, None):
         extensions.before_ending.append(_remember)
     moved.install()

@@ -53,6 +53,13 @@ class Buffer:
                 return Buffer.of_storage("a tensor passed by address", storage)
         return None
 
+    def lacks(self, offsets: Array) -> Array:
+        """Return which of those offsets, in bytes, are outside it or in a gap."""
+        found = (offsets < 0) | (offsets >= self.bytes)
+        for stride, size in self.axes:
+            found, offsets = found | (offsets // stride >= size), offsets % stride
+        return found | (offsets >= self.dense) if self.axes else found
+
     def view(self, dtype: Any = np.uint8) -> Array:
         memory = (ctypes.c_char * self.bytes).from_address(self.start)
         return np.frombuffer(memory, dtype, self.bytes // np.dtype(dtype).itemsize)

@@ -76,6 +76,9 @@ class Builder:
         """Return the type to compute a value in."""
         return kind
 
+    def variable_assigned(self, operation: Operation, value: Value) -> None:
+        """The operation is one of the prints that `shows_variables` asks for."""
+
     def lowered(self, operation: Operation, results: Sequence[Any]) -> None:
         """An operation's instructions have all been written."""
 

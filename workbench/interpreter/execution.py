@@ -66,7 +66,9 @@ class Execution:
         self.finds_races = False
         #: Places in the grid: where to start, a program whose end is enough, and one to watch.
         self.first, self.last, self.watched = 0, -1, -1
-        #: By buffer, an array that gets each element's last program times 65,536, plus its site.
+        #: By buffer, an array that gets for each element `owner`, plus the program that last
+        #: stored it times 65,536, plus the site.
+        self.owner = 0
         self.owners: dict[Buffer, Array] = {}
         # What it has done.
         self.work = self.started = self.index = 0
@@ -114,6 +116,7 @@ class Execution:
             *places,
             self.finds_races,
             self.code.narrowest,
+            self.owner,
             launch.arguments,
         )
 

@@ -117,7 +117,7 @@ def ttir(source: Any, gpu: Gpu, options: Mapping[str, Any], *, variables: bool =
 @contextlib.contextmanager
 def _printing_variables() -> Iterator[None]:
     generator, arriving = code_generator.CodeGenerator, dict[ast.AST, tuple[int, list[str]]]()
-    visit = generator.visit
+    visit, latest = generator.visit, dict[Any, Any]()
 
     def show(self: Any, line: int, names: list[str]) -> None:
         for name in names:
@@ -130,7 +130,7 @@ def _printing_variables() -> Iterator[None]:
             if type(value) is triton.language.tensor and not value.dtype.name.startswith(
                 "pointer<<"
             ):
-                label = f"{VARIABLE}{line + self.begin_line} {name}"
+                label = f"{VARIABLE}{line + self.begin_line} {self.jit_fn.__name__} {name}"
                 self.builder.create_print(
                     label, False, [value.handle], [not value.dtype.is_int_unsigned()]
                 )
@@ -138,13 +138,17 @@ def _printing_variables() -> Iterator[None]:
     def visiting(self: Any, node: Any) -> Any:
         if not isinstance(node, ast.stmt) or self.jit_fn.__module__.startswith("triton."):
             return visit(self, node)
+        if isinstance(latest.get(self), ast.AugAssign):  # Triton rewrites it as an assignment.
+            return visit(self, node)
         show(self, *arriving.get(node, (0, [])))
         targets = getattr(node, "targets", [getattr(node, "target", None)])
         names = [name for each in filter(None, targets) for name in _stored(each)]
         if isinstance(node, ast.FunctionDef | ast.For):
             parameters = [each.arg for each in node.args.args] if not names else []  # type: ignore[union-attr]
             arriving[node.body[0]], names = (node.lineno, names + parameters), []
+        latest[self] = node
         result = visit(self, node)
+        latest[self] = None
         show(self, node.lineno, names)
         return result
 
@@ -183,6 +187,15 @@ def registers_of(compiled: Any) -> tuple[int, int]:
         )
     found = re.search(r"REG:(\d+) STACK:(\d+)", usage)
     return (int(found[1]), int(found[2]) // 4) if found else (0, 0)
+
+
+@contextlib.contextmanager
+def without_own_interpreter() -> Iterator[None]:
+    """With TRITON_INTERPRET set, kernels would run in Triton's interpreter, and go unchecked."""
+    with triton.knobs.runtime.scope():
+        if triton.knobs.runtime.interpret:
+            triton.knobs.runtime.interpret = False
+        yield
 
 
 def forget_device() -> None:

@@ -1,17 +1,19 @@
 """Observers for faults that show only on a GPU, since the interpreter gets by without them."""
 
+import itertools
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.errors import UnsupportedError
 from workbench.interpreter import buffers, frontend, gpus
 from workbench.interpreter.buffers import Buffer
 from workbench.interpreter.building import Builder
 from workbench.interpreter.compiled import Compiled
 from workbench.interpreter.execution import Execution
 from workbench.interpreter.launching import Launch, spell_program
-from workbench.interpreter.observers import Hazard, Observer
+from workbench.interpreter.observers import Hazard, KernelFault, Observer
 from workbench.interpreter.registers import Kind, Site, Value, dtype_of
 
 _TF32 = 0
@@ -70,6 +72,35 @@ class Tuning(Observer):
         self._found.append(
             launch.hazard("memory", message, site.line, f"tuning of {launch.kernel}")
         )
+
+
+class Strict(Observer):
+    """Under a simulation, it tells the other observers of each hazard, and raises each fault."""
+
+    def prepare(self, execution: Execution) -> None:
+        execution.finds_races = True
+
+    def progress(self, execution: Execution) -> None:
+        if isinstance(error := execution.error, KernelFault):
+            self._tell(execution, [error.hazard])
+        elif error and execution.fault:
+            is_fault, line = not isinstance(error, UnsupportedError), execution.fault.site.line
+            check = "assertion" if is_fault else "unsupported"
+            self._tell(
+                execution, [execution.launch.hazard(check, str(error), line, is_fault=is_fault)]
+            )
+
+    def end(self, execution: Execution) -> None:
+        found = list(map(execution.hazard_of, execution.races))
+        if execution.launch.choice:
+            Tuning(found).end(execution)
+        self._tell(execution, found)
+        if fault := next((each for each in found if each.is_fault), None):
+            raise KernelFault.of(fault)
+
+    def _tell(self, execution: Execution, found: list[Hazard]) -> None:
+        for observer, hazard in itertools.product(execution.observers, found):
+            observer.notice(hazard)
 
 
 class Compiling(Observer):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import UnsupportedError
-from workbench.interpreter import accesses, arithmetic, casts, reductions, shapes
+from workbench.interpreter import accesses, arithmetic, casts, frontend, reductions, shapes
 from workbench.interpreter.accesses import Tile
 from workbench.interpreter.building import Builder
 from workbench.interpreter.ir import Block, Operation, Type
@@ -25,6 +25,9 @@ _IDLE = (
 
 def _print(b: Builder, op: Operation, *values: Value) -> tuple[()]:
     prefix, signs = op.attributes["prefix"], op.attributes["isSigned"]
+    if prefix.startswith(frontend.VARIABLE):
+        b.variable_assigned(op, *values)
+        return ()
     values = tuple(
         casts.to_bits(b, x) if x.element == "ptr" or op.attributes["hex"] else x for x in values
     )

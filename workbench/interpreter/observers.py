@@ -1,5 +1,6 @@
 """How a check, a debugger or anything else watches Triton launches. It subclasses `Observer`."""
 
+import ast
 import contextlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -27,6 +28,15 @@ class Hazard(NamedTuple):
     line: Line = Line()
 
 
+class Place(NamedTuple):
+    """A step of a call. One of PyTorch's own has no launch."""
+
+    line: Line
+    #: Its number among the call's launches.
+    launch: int | None = None
+    program: tuple[int, ...] = ()
+
+
 class KernelFault(CrashError):
     """A Triton kernel has done what is undefined on a GPU. An access out of bounds is not made."""
 
@@ -37,6 +47,21 @@ class KernelFault(CrashError):
         fault = KernelFault(hazard.message)
         fault.hazard = hazard
         return fault
+
+    def at_its_line(self) -> "KernelFault":
+        """Return it with a traceback that has the kernel's line, in place of the interpreter's."""
+        (file, number), name = self.hazard.line, self.hazard.kernel
+        statement = ast.parse("raise fault")
+        for node in (statement.body[0], statement.body[0].exc):  # type: ignore[attr-defined]
+            # With no columns, nothing is underlined.
+            vars(node).update(lineno=number, end_lineno=number, col_offset=-1, end_col_offset=-1)
+        try:
+            code = compile(statement, file, "exec").replace(co_name=name)
+            exec(code, {"fault": self.with_traceback(None)})
+        except KernelFault:
+            assert self.__traceback__
+            self.__traceback__ = self.__traceback__.tb_next
+        return self
 
 
 class Observer:
@@ -66,6 +91,9 @@ class Observer:
 
     def end(self, execution: "Execution") -> None:
         """Every program has run."""
+
+    def notice(self, hazard: Hazard) -> None:
+        """A simulation of the whole process has found this. It raises a fault afterwards."""
 
 
 _current: ContextVar[tuple[Observer, ...] | None] = ContextVar("observers", default=None)

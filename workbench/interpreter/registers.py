@@ -141,7 +141,9 @@ def allocate(instructions: Sequence[Instruction], start: int) -> int:
     starting, ending = defaultdict(list), defaultdict(list)
     for register, begin in first.items():  # One that crosses a loop's edge lives for all its turns.
         end = last[register]
-        starting[min([begin, *(head for head, back in loops if head <= begin <= back < end)])].append(register)
+        starting[
+            min([begin, *(head for head, back in loops if head <= begin <= back < end)])
+        ].append(register)
         ending[max([end, *(back for head, back in loops if begin < head <= end)])].append(register)
     free, size = defaultdict[int, list[int]](list), 0
     for position in range(len(instructions)):

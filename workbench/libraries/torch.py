@@ -48,6 +48,17 @@ def in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
+def latest_node() -> int:
+    """Return the number of the autograd node that this thread made last."""
+    return int(torch._C._autograd._get_sequence_nr()) - 1
+
+
+def running_node() -> int:
+    """Return the number of the autograd node whose backward is running, or -1."""
+    node = torch._C._current_autograd_node()
+    return int(node._sequence_nr()) if node else -1
+
+
 #: Whether this thread is inside `vmap`, `grad` or the like.
 in_transform = torch._C._are_functorch_transforms_active
 

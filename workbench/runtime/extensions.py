@@ -7,7 +7,7 @@ from typing import Any
 providers: dict[str, Callable[[], object]] = {}
 #: The value is given each loaded module whose file's name ends with the key, and its ops' names.
 readers: dict[str, Callable[[Any, set[str]], None]] = {}
-#: The value makes the view of that name for a workbench.
+#: The value makes the view of that name for a workbench, or for a failure.
 views: dict[str, Callable[[Any], Any]] = {}
 #: Each is given the lineage of an op that is about to be unregistered, for whatever reason.
 before_ending: list[Callable[[Any], None]] = []

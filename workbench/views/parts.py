@@ -199,8 +199,8 @@ class Rows:
 class Indices:
     """A field for the index on each leading axis of an array. With none, it is hidden."""
 
-    def __init__(self, changed: Callable[[], object]) -> None:
-        self._changed, self._label = changed, label("Leading indices")
+    def __init__(self, changed: Callable[[], object], words: str = "Leading indices") -> None:
+        self._changed, self._label = changed, label(words)
         self._fields: list[Any] = []
         self.widget = row(self._label)
         self.offer(())

@@ -40,7 +40,13 @@ class Task:
                 lambda: play(self._failing),
             )
         )
-        self.widget = widgets.VBox([self._note, self._cancel, self._open, self._output.widget])
+        self._debug = parts.button("Debug", "report.debug()", self._open_debugger)
+        self._open.children += (self._debug,)
+        self._report: Any = None
+        self._debugger = widgets.VBox()
+        self.widget = widgets.VBox(
+            [self._note, self._cancel, self._open, self._debugger, self._output.widget]
+        )
         self.clear()
 
     def clear(self, words: str = "") -> None:
@@ -48,6 +54,14 @@ class Task:
         if thread and thread.ident and thread.is_alive():
             _native.stop_kernels(thread.ident)
         self._show(words, Stack())
+
+    def _open_debugger(self) -> None:
+        if not self._debugger.children:
+            debugger, remarks = parts.attempt(self._report.debug)
+            parts.show(self._note, remarks)
+            if debugger:
+                debugger._open()
+                self._debugger.children = [debugger]
 
     def start(self, op: Op, action: Callable[[Op], object]) -> None:
         if self._thread:
@@ -68,7 +82,7 @@ class Task:
             if self._thread is thread:
                 self._thread, self._basis = None, basis
                 basis.note_run()
-                self._failing = _failing_call(op, result)
+                self._failing, self._report = _failing_call(op, result), result
                 self._show("" if result is None else result, remarks)
                 self.draw()
 
@@ -80,6 +94,8 @@ class Task:
 
     def _show(self, result: Any, remarks: Stack) -> None:
         parts.show(self._note, "")
+        parts.discard(*self._debugger.children)
+        self._debugger.children = []
         self._output.widget.remove_class("wb-old")
         parts.reveal(self._cancel, self._thread)
         parts.reveal(self._open, self._failing)

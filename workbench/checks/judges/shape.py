@@ -13,7 +13,8 @@ def of_error(trial: Trial, kernel: str, error: Raised) -> Finding:
     """Return what it means that a kernel raised on a valid case."""
     name = type(error.error).__name__
     if error.kind is Kind.OUT_OF_BOUNDS:
-        return Finding("memory", str(error.error), error.error.place, is_trouble=True)  # type: ignore[attr-defined]
+        hazard = error.error.hazard  # type: ignore[attr-defined]
+        return Finding(hazard.check, hazard.message, hazard.place, is_trouble=True)
     if error.kind is Kind.READ_ONLY:
         message = f"the kernel wrote to an input or an attribute that is read-only ({error.error})"
         return Finding("mutation", f"{message}. Work on a copy, or name the input in mutates")

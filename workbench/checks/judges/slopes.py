@@ -225,4 +225,6 @@ def _failure(probe: InputProbe, slope: Slope, step: float) -> Finding:
     if f"{gradient[at]:.4g}" == f"{numeric[at]:.4g}":
         found += f", a difference of {errors[at]:.2g}"
     both, picture = {"got": gradient, "expected": numeric}, heat_map(name, errors)
-    return Finding("gradient", f"{name}{place} {found}", name, arrays=both, picture=picture)
+    return Finding(
+        "gradient", f"{name}{place} {found}", name, arrays=both, picture=picture, wrong=errors > 0
+    )

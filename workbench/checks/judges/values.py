@@ -316,7 +316,7 @@ def nonfinite(trial: Trial, kernel: str) -> Findings:
             is_fault = is_defined and is_like(low, kept=others) and not is_like(usual, kept=others)
         both, picture = {"got": got, "expected": want}, heat_map(label, np.where(wrong, errors, 0))
         if is_fault:
-            yield Finding("nonfinite", message, label, arrays=both, picture=picture)
+            yield Finding("nonfinite", message, label, arrays=both, picture=picture, wrong=wrong)
         else:
             yield Finding("nonfinite", message, "differs", "remark")
 

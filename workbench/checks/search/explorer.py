@@ -62,7 +62,9 @@ class Found:
 
     def note(self, finding: Finding) -> None:
         key = finding.message if finding.key == "write seen" else finding.key
-        self.notes.setdefault((finding.check, finding.status, key), finding._replace(arrays={}))
+        self.notes.setdefault(
+            (finding.check, finding.status, key), finding._replace(arrays={}, wrong=None)
+        )
 
 
 class Explorer:

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from workbench.calls.call import Call
 from workbench.checks.findings import Finding, Outcome
 from workbench.checks.judging import Request
@@ -159,6 +161,15 @@ class Shrinker:
             if "got" not in first.arrays and not first.cause
             else first.cause or finding.cause
         )
+        if (
+            first.pattern
+            and first.wrong is not None
+            and not np.array_equal(first.wrong, finding.wrong)
+        ):
+            # A small case shows no pattern.
+            finding = finding._replace(
+                pattern=f"as first found, at shape {first.wrong.shape}, {first.pattern}"
+            )
         return failure._replace(finding=finding, case=case, needed=needed, first=first)
 
     def _ladders(self, case: Case) -> list[tuple[Resize | Make, int]]:

@@ -13,8 +13,10 @@ from workbench.checks.report import VERSION
 from workbench.errors import LoadError
 from workbench.frontends.ci import junit, paths
 from workbench.frontends.ci.results import EXAMPLE, SEARCH, CiResult, Options
+from workbench.interpreter import gpus
 from workbench.live import summaries, text
 from workbench.live.workbench import Workbench
+from workbench.simulating.simulation import require_extra
 
 
 class Exit(enum.IntEnum):
@@ -26,6 +28,9 @@ class Exit(enum.IntEnum):
 
 
 def check(given: list[str], options: Options, report: Path | None, data: Path | None) -> Exit:
+    gpus.named(options.gpu or gpus.DEFAULT.name)
+    if options.simulates:
+        require_extra()
     with paths.executor_at(options.scheduler):  # A wrong address is reported once, and first.
         by_path: dict[Path, list[CiResult]] = {}
     for path in paths.expand(given):
@@ -36,7 +41,7 @@ def check(given: list[str], options: Options, report: Path | None, data: Path | 
         ):
             by_path[path] += (results := list(group))
             _show(op, results)
-    status = _summarise([result for results in by_path.values() for result in results])
+    status = _summarise([result for results in by_path.values() for result in results], options)
     if status is Exit.NOTHING:
         by_path[path].append(CiResult("", "ops", "error", "There is nothing to check."))
     if report:
@@ -76,7 +81,7 @@ def _show(op: str, results: list[CiResult]) -> None:
     print(end="", flush=True)
 
 
-def _summarise(results: list[CiResult]) -> Exit:
+def _summarise(results: list[CiResult], options: Options) -> Exit:
     if bare := [result.op for result in results if result.test == EXAMPLE]:
         print(f"Not checked, for lack of an example: {', '.join(bare)}")
     if failed := dict.fromkeys(r.op for r in results if r.op and r.status == "failed"):
@@ -86,7 +91,8 @@ def _summarise(results: list[CiResult]) -> Exit:
     counts = Counter(result.status for result in results)
     checked = sum(result.test == "shape" for result in results)
     problems = text.count(counts["failed"], "failure"), text.count(counts["error"], "error")
-    if not (checked or counts["failed"] or counts["error"]):
+    has_cells = options.simulates and counts["passed"]  # They need never have heard of ops.
+    if not (checked or has_cells or counts["failed"] or counts["error"]):
         print("There is nothing to check: no op with an example was found.")
         return Exit.NOTHING
     print(f"{text.count(checked, 'op')} checked, {', '.join(problems)}")

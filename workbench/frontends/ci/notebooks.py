@@ -4,6 +4,7 @@ nbval is a pytest plugin, so this runs pytest in a process of its own, with the 
 """
 
 import codecs
+import contextlib
 import functools
 import importlib.util
 import json
@@ -18,6 +19,9 @@ from typing import Any
 
 from workbench.frontends import wiring
 from workbench.frontends.ci.results import CiResult, Options
+from workbench.frontends.running.command import simulated_children
+from workbench.interpreter import gpus
+from workbench.simulating.journal import Settings
 
 _IN_KERNEL = "__import__('workbench.frontends.ci.in_kernel', fromlist=['_'])"
 _START = "import sys; from workbench.frontends.ci.notebooks import main; main(*sys.argv[1:])"
@@ -31,11 +35,22 @@ def run_notebook(path: Path, options: Options) -> list[CiResult]:
         return error(f"Cannot load {path}: there is no such file.")
     if not all(map(importlib.util.find_spec, ("pytest", "nbval", "ipykernel"))):
         return error('Notebooks need nbval. Install it with: pip install "op-workbench[ci]"')
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "results")
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        log, journal, variables = Path(folder, "results"), None, dict[str, str]()
+        if options.simulates:
+            settings = Settings(options.gpu or gpus.DEFAULT.name, notebook=str(path))
+            journal, variables = stack.enter_context(simulated_children(settings))
         log.touch()
         done = subprocess.run(
-            [sys.executable, "-P", "-c", _START, path.absolute(), log, json.dumps(options)],
+            [
+                sys.executable,
+                "-P",
+                "-c",
+                _START,
+                path.absolute(),
+                log,
+                *map(json.dumps, (options, variables)),
+            ],
             env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -43,6 +58,7 @@ def run_notebook(path: Path, options: Options) -> list[CiResult]:
             text=True,
         )
         results = [CiResult(*json.loads(line)) for line in log.read_text().splitlines()]
+        results += _caught(journal.read("findings") if journal else [], results)
     if done.returncode and not any(each.status in ("failed", "error") for each in results):
         reasons = [line[1:].strip() for line in done.stdout.splitlines() if line.startswith("E  ")]
         return results + error(
@@ -51,16 +67,29 @@ def run_notebook(path: Path, options: Options) -> list[CiResult]:
     return results
 
 
-def main(notebook: str, log: str, options: str) -> None:
+def _caught(findings: list[dict[str, Any]], cells: list[CiResult]) -> list[CiResult]:
+    """Return a failure for each fault that no cell failed on, since the notebook caught it."""
+    faults = (each for each in findings if each["status"] == "failed")
+    return [
+        CiResult("", f"cells: {each['check']}", "failed", each["message"])
+        for each in faults
+        if not any(each["message"].partition("\n")[0] in cell.message for cell in cells)
+    ]
+
+
+def main(notebook: str, log: str, options: str, variables: str) -> None:
     import nbval.kernel
     import pytest
 
     from workbench.frontends import pytest_plugin
 
-    start = nbval.kernel.start_new_kernel
+    start, simulation = nbval.kernel.start_new_kernel, json.loads(variables)
 
     def start_beside_notebook(**given: Any) -> Any:
-        given |= {"cwd": os.path.dirname(notebook), "env": os.environ | {wiring.CHECKING: "1"}}
+        given |= {
+            "cwd": os.path.dirname(notebook),
+            "env": os.environ | {wiring.CHECKING: "1"} | simulation,
+        }
         return start(**given, extra_arguments=["--HistoryManager.hist_file=:memory:"])
 
     nbval.kernel.start_new_kernel = start_beside_notebook
@@ -73,7 +102,8 @@ def main(notebook: str, log: str, options: str) -> None:
                 pytest.skip("The kernel has died.")
             item.options["skip"] |= "skip-execution" in item.cell.metadata.get("tags", ())
             compare, replies = item.compare_outputs, _as_jupyter_would(item.parent.kernel)
-            item.compare_outputs = lambda *both: compare(*map(_without_stderr, both))
+            # What another device stored cannot be compared, since its random numbers differ.
+            item.compare_outputs = lambda *both: simulation or compare(*map(_without_stderr, both))
             try:
                 yield
             except ChildProcessError as error:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from workbench.errors import LoadError, UnsupportedError
 from workbench.frontends.ci.results import CiResult, Options, results_of
+from workbench.interpreter import gpus
 from workbench.live.workbench import Workbench
+from workbench.simulating.simulation import simulate_cuda
 
 
 def is_notebook(path: Path) -> bool:
@@ -30,6 +32,13 @@ def results_at(path: Path, options: Options) -> Iterator[CiResult]:
         from workbench.frontends.ci.notebooks import run_notebook
 
         yield from run_notebook(path, options)
+        return
+    if options.simulates:
+        simulate_cuda(options.gpu or gpus.DEFAULT.name, force=True)
+    if options.task:
+        from workbench.frontends.ci import tasks
+
+        yield from tasks.results(path, Path(options.task), options)
         return
     with Workbench() as bench, executor_at(options.scheduler) as executor:
         try:

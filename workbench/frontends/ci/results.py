@@ -1,11 +1,12 @@
 """What a CI run reports, test by test."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import Executor
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from workbench.checks.report import Report
 from workbench.checks.running import check
 from workbench.errors import WorkbenchError
 from workbench.live.op import Op
@@ -25,6 +26,11 @@ class Options(NamedTuple):
     names: Sequence[str] = ()
     keeps_reports: bool = False
     effort: float = 1.0
+    gpu: str | None = None
+    #: Whether the code was written for a GPU, and runs under a simulation.
+    simulates: bool = False
+    #: The KernelBench task that each path is an answer to.
+    task: str | None = None
 
     def selects(self, name: str) -> bool:
         return not self.names or any(fnmatchcase(name, f"*{each}*") for each in self.names)
@@ -64,17 +70,23 @@ def results_of(
 ) -> Iterator[CiResult]:
     options = options or Options()
     waived = op._catalog.notes(op._lineage)
-    required = [name for name in options.required if name not in waived]
     if not has_example(op):
         yield no_example(op)
-        for name in required:
+        for name in (each for each in options.required if each not in waived):
             yield CiResult(op.name, name, "failed", "It is required, but the op has no example.")
         return
     try:
-        report = check(op, seed=options.seed, executor=executor, effort=options.effort)
+        report = check(
+            op, seed=options.seed, executor=executor, effort=options.effort, gpu=options.gpu
+        )
     except Exception as error:
         yield CiResult(op.name, "check", "error", explain(error))
         return
+    yield from results_in(report, options, waived)
+
+
+def results_in(report: Report, options: Options, waived: Container[str]) -> Iterator[CiResult]:
+    required = [name for name in options.required if name not in waived]
     data = report.to_dict() if options.keeps_reports else None
     for name, result in report.items():
         status, message = result.status, result._details()
@@ -82,10 +94,10 @@ def results_of(
         if name in required and status != "failed" and not in_full:
             said = "passed only in part" if status == "passed" else f"was {status}"
             status, message = "failed", f"It is required, but {said}. {message}"
-        yield CiResult(op.name, name, status, message, result._remarks, data)
+        yield CiResult(report._op, name, status, message, result._remarks, data)
         data = None
     if report.status == "inconclusive":
-        yield CiResult(op.name, SEARCH, "inconclusive", " ".join(report._doubts))
+        yield CiResult(report._op, SEARCH, "inconclusive", " ".join(report._doubts))
 
 
 def explain(error: Exception) -> str:

@@ -8,14 +8,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils import cpp_extension
+from torch.utils import checkpoint, cpp_extension
 
-from workbench.interpreter import frontend, gpus, launching
+from workbench.interpreter import frontend, gpus, hazards, launching, observers
 from workbench.interpreter.cuda import placement, replacing, runtime, state, tensors
 from workbench.interpreter.cuda.replacing import Replacement
 
 #: The versions that PyTorch then says it was built with.
 _CUDA, _HIP = "12.8", "6.4.0"
+_COMPARED = "_allowed_determinism_checks_to_fns"
+#: The code of the frames that call an `autograd.Function`'s forward, and its backward.
+APPLY = torch.autograd.Function.apply.__code__
+BACKWARD = {
+    each.__code__
+    for name, each in vars(torch.autograd.function.BackwardCFunction).items()
+    if name.startswith("apply")
+}
+#: A context in which an observer sees tensors as the program does.
+entered_again = torch._C._EnableTorchFunction
 
 
 @contextlib.contextmanager
@@ -29,6 +39,9 @@ def simulating(gpu: gpus.Gpu) -> Iterator[None]:
             stack.enter_context(replacing.Replaced(_versions))
             if not before[0]:
                 stack.enter_context(replacing.Replaced(lambda: _replacements(stack)))
+                stack.enter_context(frontend.without_own_interpreter())
+                observers.everywhere.append(hazards.Strict())
+                stack.callback(observers.everywhere.clear)
                 tensors.AsIfCuda().__enter__()
                 stack.callback(tensors.leave)
             yield
@@ -53,6 +66,9 @@ def _replacements(stack: contextlib.ExitStack) -> Iterator[Replacement]:
         "_package_registry",
         [(0, _location, _restore), *torch.serialization._package_registry],
     )
+    # A hook for saved tensors runs inside an op, and sees its result before that has its mark.
+    compared = {"default": lambda x: {"shape": x.shape, "dtype": x.dtype}}
+    yield checkpoint, _COMPARED, getattr(checkpoint, _COMPARED) | compared
     yield from (*_threads(), *_backward_passes(), *_custom_ops(), *_refusals(), _compiler(stack))
 
 

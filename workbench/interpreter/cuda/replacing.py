@@ -13,6 +13,7 @@ import triton.testing
 
 from workbench.interpreter import compiled, driver, frontend, tuning
 from workbench.interpreter.cuda import runtime, state, tensors, timing
+from workbench.interpreter.observers import KernelFault
 
 #: An owner, the name of one of its attributes, and what to put there.
 Replacement = tuple[Any, str, Any]
@@ -88,7 +89,11 @@ def _interpreting(original: Any, interpret: Callable[..., Any]) -> Any:
             is_real = not simulation.device and not (
                 found and all(x.is_cpu or x.is_meta for x in found)
             )
-        return (original if is_real else interpret)(kernel, *args, **kwargs)
+        try:
+            return (original if is_real else interpret)(kernel, *args, **kwargs)
+        except KernelFault as caught:
+            fault = caught
+        raise fault.at_its_line()
 
     return run
 

@@ -12,10 +12,12 @@ from torch.nn import functional
 
 from workbench.errors import UnsupportedError
 from workbench.interpreter import buffers
-from workbench.interpreter.cuda import placement, state
+from workbench.interpreter.cuda import halves, placement, state
 from workbench.interpreter.cuda.placement import is_on_gpu, mark
 
 GPU = torch.device("cuda", 0)
+#: From PyTorch 2.12 on.
+_REDISPATCH = getattr(torch.overrides, "redispatch_function", None)
 #: It takes the simulation, the function, its arguments and its keywords.
 Handler = Callable[[state.Simulation, Any, Any, dict[str, Any]], Any]
 
@@ -116,12 +118,14 @@ def call(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[st
         kwargs = kwargs | ({"device": simulation.device} if on_gpu else {})
         kwargs |= {"pin_memory": False} if is_pinned else {}
     if not simulation.tracks:
-        return _run(function, args, kwargs)
+        return (halves.run if "out_dtype" in kwargs else _run)(function, args, kwargs)
     if device is None:
         on_gpu = _lands_on_gpu(function, args, kwargs)
     if on_gpu and function in _IN_FLOAT32 and torch.is_autocast_enabled("cuda"):
         args = [each.float() if _is_half(each) and "dtype" not in kwargs else each for each in args]
-    result = _run(function, args, kwargs)
+    result = (halves.run if on_gpu and function in halves.FUNCTIONS else _run)(
+        function, args, kwargs
+    )
     if device is not None and function in _SHARING:
         return _placed(result, args[0] if args else None, on_gpu=on_gpu)
     if on_gpu and function in _UNWRITTEN and not state.is_checking:
@@ -130,7 +134,7 @@ def call(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[st
 
 
 def _is_half(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
+    return isinstance(value, Tensor) and value.dtype in halves.HALVES
 
 
 def _fill(tensor: Any) -> None:
@@ -143,17 +147,16 @@ def _fill(tensor: Any) -> None:
 
 def _run(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A mode is off inside what it handles, but a custom op's Python has to see the GPU too."""
-    if not _is_custom_op(function):
-        return function(*args, **kwargs)
     try:
-        if redispatch := getattr(torch.overrides, "redispatch_function", None):  # PyTorch 2.12
+        if _REDISPATCH and _is_custom_op(function):
             with AsIfCuda():
-                return redispatch(function, (), tuple(args), kwargs)
+                return _REDISPATCH(function, (), tuple(args), kwargs)
         return function(*args, **kwargs)
     except NotImplementedError as error:
         if "from the 'CPU' backend" not in str(error):
             raise
-        raise UnsupportedError(f"{function} is compiled for CUDA, and needs a real GPU.") from None
+        name = function if _is_custom_op(function) else getattr(function, "__name__", function)
+        raise UnsupportedError(f"{name} is compiled only for CUDA, and needs a real GPU.") from None
 
 
 def _to(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

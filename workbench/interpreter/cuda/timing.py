@@ -54,6 +54,9 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         current[0] = self._outer.pop()
 
+    def is_capturing(self) -> bool:
+        return False
+
     query = Event.query
     synchronize = wait_event = wait_stream = Event.synchronize
 

@@ -40,7 +40,7 @@ def dtypes(p: Proposer) -> Steps:
                 # Its range is narrow: squares overflow, and an epsilon becomes zero.
                 yield p.on_base(p.cast(dtype), Refill(tuple(floats[:1]), "larger"))
                 yield p.on_base(p.cast(dtype), Refill((), "zero"))
-    for half in ("float16", "bfloat16") if floats and p.has_reference else ():
+    for half in ("float16", "bfloat16") if floats and p.has_reference and p.runner.dtypes else ():
         if half not in p.runner.dtypes:
             yield p.on_base(Cast(tuple(floats), half, is_guess=True))
         if floats[1:]:

@@ -1,0 +1,1 @@
+"""Where a wrong value came from, and what the wrong values have in common."""

@@ -1,0 +1,1 @@
+"""Looking inside one call. `views.debugger` draws what this finds."""

@@ -1,0 +1,1 @@
+"""Running programs that were written for a GPU, and checking what they launch."""

@@ -29,6 +29,7 @@ NEED_FRAMEWORKS = {
     "hosted",
     "triton_ops",
     "simulation",
+    "standalone",
     "gpu",
     "triton.ipynb",
     "debugging.ipynb",

@@ -111,7 +111,10 @@ class Request:
 
 
 def examine(trial: Trial, departure: Departure, request: Request) -> Outcome:
-    """A failure, or a sign of one, is looked at again thoroughly before it is reported."""
+    """Judge one case.
+
+    A failure, or a sign of one, is looked at again thoroughly before it is reported.
+    """
     np.random.seed(trial.seed % 2**32)
     trial.is_thorough, trial.explains = request.is_thorough, request.explains
     outcome = _examine(trial, departure, request)

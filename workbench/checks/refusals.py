@@ -92,7 +92,10 @@ def is_library(namespace: Mapping[str, Any]) -> bool:
 
 
 def classify(error: BaseException, refusals: tuple[type[Exception], ...]) -> Raised:
-    """`refusals` are the errors with which the op's library refuses a call."""
+    """Return the error with its kind.
+
+    `refusals` are the errors with which the op's library refuses a call.
+    """
     return Raised(_kind(error, refusals), error)
 
 

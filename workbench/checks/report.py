@@ -51,7 +51,7 @@ def message_of(finding: Finding) -> str:
 
 
 def prose(sentences: Iterable[str]) -> str:
-    """An error quotes a line of code on a line of its own."""
+    """Join sentences. One that ends in a line of code also ends its line."""
     ended = (sentence(each) + ("\n" if "\n" in each else " ") for each in sentences if each)
     return "".join(ended).strip()
 
@@ -91,12 +91,14 @@ class Failure(Shown, text.Suggesting):
         return self._runner.arguments(self._call) if self._runner and self._call else self._kept
 
     def __getstate__(self) -> dict[str, Any]:
-        """The runner holds the live op."""
+        """Leave out the runner, which holds the live op."""
         call = self._call and Call(self._call.constants, self._call.tensors)
         return vars(self) | {"_runner": None, "_call": call, "_kept": self.case}
 
     def _as_example(self) -> Example | None:
-        """For the playground, with the upstream gradient that it failed on."""
+        """Return the case as an example for the playground, with the upstream gradient that it
+        failed on.
+        """
         if not (self._runner and self._call) or any(
             t.device == "meta" for t in self._call.tensors.values()
         ):
@@ -260,11 +262,11 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
 
     @property
     def ok(self) -> bool:
-        """Whether it searched and found nothing. A report is true if it is ok."""
+        """True if it searched and found nothing. A report is true if it is ok."""
         return self.status == "passed"
 
     def raise_if_failed(self) -> None:
-        """Unless it is ok, raise an `AssertionError`, which is a `WorkbenchError` too."""
+        """Raise an `AssertionError`, which is a `WorkbenchError` too, unless it is ok."""
         if self.failed:
             failures = "\n".join(repr(self[name]) for name in self.failed)
             raise errors.CheckError(f"[{self._op}] failed {', '.join(self.failed)}.\n{failures}")
@@ -272,7 +274,7 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
             raise errors.CheckError(f"[{self._op}] is inconclusive. {' '.join(self._doubts)}")
 
     def reproducer(self) -> str:
-        """The text of a script that fails as the first failed check did, until the op is mended."""
+        """Return a script that fails as the first failed check did, until the op is mended."""
         if not self.failed:
             raise errors.UnsupportedError(f"[{self._op}] no check failed, so nothing to reproduce.")
         return self._reproducer(self.failed[0], self[self.failed[0]].failures[0])
@@ -317,7 +319,7 @@ class Report(Shown, text.Suggesting, Mapping[str, Result]):
         return extensions.views["debugger"]((self._origin, failure))
 
     def to_dict(self) -> dict[str, Any]:
-        """The report as plain JSON data, with a "version"."""
+        """Return the report as plain JSON data, with a "version"."""
         coverage = self._coverage
         return {
             "version": VERSION,
@@ -421,7 +423,10 @@ def _as_data(array: Array) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN, infinity or complex number, so those are strings."""
+    """Return the value as JSON data.
+
+    JSON has no NaN, infinity or complex number, so those are strings.
+    """
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, float | complex) and not (type(value) is float and math.isfinite(value)):

@@ -1,12 +1,9 @@
 """The script that `report.reproducer()` gives."""
 
-import base64
-import io
 import os
 import re
 import sys
 import textwrap
-import zlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -47,11 +44,14 @@ class Failed(NamedTuple):
 
 
 class _Variable(str):
-    """Its text is the expression."""
+    """An expression that is written as it is."""
 
 
 class _Script(OpScript):
-    """It loads the user's files, so that it sees them mended. Code from cells is written out."""
+    """A script that loads the user's files, and so sees them mended.
+
+    Code from cells is written out.
+    """
 
     def __init__(self, *, draws: bool) -> None:
         super().__init__(self._large, self._cpp_text)
@@ -76,10 +76,7 @@ class _Script(OpScript):
             self.helper(f"rng = {numpy}.random.default_rng(0)")
             low, high = (f"{float(each):.6g}" for each in (array.min(), array.max()))
             return f'rng.uniform({low}, {high}, {array.shape}).astype("{array.dtype}")'
-        np.save(file := io.BytesIO(), array)
-        packed = base64.b64encode(zlib.compress(file.getvalue())).decode()
-        data = f'{self.module("zlib")}.decompress({self.module("base64")}.b64decode("{packed}"))'
-        return f"{numpy}.load({self.module('io')}.BytesIO({data}))"
+        return values.packed(array, self.module)
 
     def op(self, value: Any) -> str | None:
         if not isinstance(value, Op) or self.written(value):
@@ -97,7 +94,8 @@ class _Script(OpScript):
         return name
 
     def _unless_live(self, op: Op) -> str:
-        """Where the op exists, as in its notebook, the script checks that one."""
+        """Write the op under a condition, so that in its notebook the script checks the live one.
+        """
         start, registry = len(self.blocks), f"{self.module('workbench')}.registry"
         try:
             name = str(super().op(op))
@@ -111,7 +109,9 @@ class _Script(OpScript):
         return name
 
     def _importable(self, code: Any) -> str | None:
-        """An expression that imports the user's module in which the code is at the top level."""
+        """Return an expression that imports the user's module in which the code is at the top
+        level.
+        """
         inner = wrapped.layers(code)[-1]
         inner = inner if hasattr(inner, "__qualname__") else type(inner)
         module = sys.modules.get(inner.__module__)
@@ -136,7 +136,10 @@ class _Script(OpScript):
         return super().code(value, hint)
 
     def target(self, value: Any, hint: str) -> str:
-        """A function from a cell gives way to the one of that name, where there is one."""
+        """Write the op or the reference.
+
+        A function from a cell gives way to the one of that name, where there is one.
+        """
         start, expression = len(self.blocks), self.spell(value, hint)
         if expression.isidentifier() and not isinstance(value, Op) and self.blocks[start:]:
             self.nest(start, f"if {values.text(expression)} not in globals():")
@@ -240,7 +243,7 @@ def _write(
 
 
 def _fails(written: _Script, start: int, arguments: list[str], origin: Origin) -> bool:
-    """Whether the call alone fails here, on the live op."""
+    """True if the call alone fails here, on the live op."""
     scope = dict(written.variables) | {"_target": origin.target, "_reference": origin.reference}
     rest = ", ".join(each for each in arguments[1:] if not each.startswith("reference="))
     try:

@@ -1,5 +1,6 @@
 """`wb.check`: from the user's arguments to a report."""
 
+import contextlib
 import math
 import os
 import pickle
@@ -18,7 +19,7 @@ from workbench.checks.report import Report
 from workbench.checks.reproducer import Origin
 from workbench.checks.search.searching import search
 from workbench.checks.subject import Subject
-from workbench.errors import CallError, UnsupportedError
+from workbench.errors import CallError, UnsupportedError, WorkbenchError
 from workbench.hosted.defining import as_op, library_of_code
 from workbench.interpreter import gpus
 from workbench.interpreter.cuda import state
@@ -27,6 +28,8 @@ from workbench.live.op import Op
 from workbench.live.revision import Revision
 from workbench.runtime.examples import CHECK_NAMES, INPUTS, REFERENCE, choices_of
 from workbench.schema.arrays import describe
+
+_MOST_KEPT, _MOST_KEPT_ELEMENTS = 64, 2**22
 
 
 def check(
@@ -124,11 +127,29 @@ def report_on(
         found = None
     if found is None:  # Raised here, so that its traceback is short.
         raise KeyboardInterrupt(f"The check of {op.name} was stopped. Nothing has changed.")
-    return conclusions.report_of(subject, found, notes, origin)
+    report = conclusions.report_of(subject, found, notes, origin)
+    _keep_failures(op, report)
+    return report
+
+
+def _keep_failures(op: Op, report: Report) -> None:
+    """Add the failing calls to the op, for the tests of a standalone module."""
+    failures = (each for name in report.failed for each in report[name].failures)
+    small = (
+        e
+        for e in failures
+        if e._call and not e._is_example and e._call.elements <= _MOST_KEPT_ELEMENTS
+    )
+    for failure in small:
+        with contextlib.suppress(WorkbenchError):
+            example = op._as_example(*(failure.case or ((), {})))
+            if all(each.digest != example.digest for each in op._lineage.failures):
+                op._lineage.failures.append(example)
+    del op._lineage.failures[:-_MOST_KEPT]
 
 
 def _library_of(target: Any, make: Any) -> str:
-    """With no arguments to tell by, it is what the code uses."""
+    """Return the library that the code uses, for an op with no arguments to tell by."""
     found = (library_of_code(each, has_arrays=False) for each in (make, target) if callable(each))
     return next((name for name in found if name != "numpy"), "numpy")
 

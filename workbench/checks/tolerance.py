@@ -95,7 +95,7 @@ class Comparison:
         return max(1.0, largest / (scales.typical if is_far else scales.input))
 
     def _is_plainly_near(self, label: str, got: Array, want: Array) -> bool:
-        """A quick test that passes most results, and none that the full one would not."""
+        """True if it passes a quick test, which passes nothing that the full one would not."""
         if numbers.same_values(got, want):
             return True
         if not is_inexact(got.dtype) or self._is_replaced:
@@ -156,7 +156,10 @@ class Comparison:
         )
 
     def _is_defined(self, label: str, truth: Array) -> Array:
-        """Where a made-up call has no finite result, the op may give anything."""
+        """Return the elements that are compared.
+
+        Where a made-up call has no finite result, the op may give anything.
+        """
         trial = self.trial
         if trial.is_given and not is_gradient(label):
             has_nan = not all(np.array_equal(each, each) for each in trial.inputs)
@@ -202,7 +205,10 @@ class Comparison:
 
 
 def _nudge(tensor: Tensor, rng: np.random.Generator, step: float) -> Array:
-    """Zeros move too, by far less, so that a kink there shows."""
+    """Return the values with their last bits changed.
+
+    Zeros move too, by far less, so that a kink there shows.
+    """
     values = widen(tensor.values)
     shares = rng.uniform(1, 2, values.shape) * rng.choice([-step, step], values.shape)
     return np.asarray(
@@ -211,7 +217,7 @@ def _nudge(tensor: Tensor, rng: np.random.Generator, step: float) -> Array:
 
 
 def _with_values(call: Call, values: dict[str, Array]) -> Call:
-    """Tensors that are one object stay so."""
+    """Return the call with those values. Tensors that are one object stay so."""
     return replace(
         call,
         tensors={k: t.filled(values[k]) if k in values else t for k, t in call.tensors.items()},

@@ -48,7 +48,8 @@ def spell_place(file: str, line: int | None) -> str:
 
 @functools.cache
 def _jumps(code: CodeType, file: str) -> dict[int, tuple[str, int, bool]]:
-    """By the offset of each conditional jump: its place, its target and whether it is a guard."""
+    """Return, by the offset of each conditional jump, its place, its target and if it is a guard.
+    """
     steps = list(dis.get_instructions(code))
 
     def raises(offset: int) -> bool:
@@ -66,7 +67,7 @@ def _jumps(code: CodeType, file: str) -> dict[int, tuple[str, int, bool]]:
 
 
 class Tracer(Observer):
-    """It adds what one run does to `reach`, and stops a run that does more than `most` work."""
+    """An observer that adds one run to `reach`, and stops a run that does more than `most` work."""
 
     #: If not, only the worker's limit on CPU time ends a loop in Python.
     stops_loops = True

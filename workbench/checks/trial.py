@@ -303,7 +303,7 @@ class Trial:
         return found
 
     def _upstream(self, run: Run, live: Live) -> dict[str, Tensor]:
-        """The recorded ones, scaled to about 1 as the tolerances expect, or else random ones."""
+        """Return the recorded upstream gradients, scaled to about 1, or else random ones."""
         outputs = {k: y for k, y in run.outputs.items() if y is not None}
         recorded = self.call.upstream if len(self.call.upstream) == len(outputs) else ()
         scale = numbers.magnitude(each for each in recorded if each is not None)

@@ -38,7 +38,7 @@ class Capture:
         self._places.append((owner, name, before, stand_in))
 
     def release(self) -> None:
-        """Where something else has been put since, that stays."""
+        """Put the originals back, except where something else has been put since."""
         for owner, name, before, stand_in in self._places:
             if hasattr(stand_in, "_captured_as") and inspect.isfunction(stand_in):
                 _give_back(stand_in)
@@ -79,7 +79,10 @@ class Capture:
 
 
 def _instances(owner: type) -> list[Any]:
-    """Not by `gc.get_objects`: a reference to a tuple that another thread is building breaks it."""
+    """Return the instances of a class and its subclasses.
+
+    `gc.get_objects` is avoided: a reference to a tuple that another thread is building breaks it.
+    """
     classes = [owner]
     for each in classes:
         classes += type.__subclasses__(each)
@@ -148,7 +151,7 @@ def capture(owner: Any, name: str | None = None) -> Op:
 
 def _reach_wrapped(owner: type, original: Any, stand_in: Any) -> None:
     def is_old(value: Any) -> bool:
-        """It may be the stand-in of an earlier capture, too."""
+        """True if it is the original, or the stand-in of an earlier capture of that."""
         is_stand_in = inspect.isfunction(value) and "_captured_as" in vars(value)
         return (value.__wrapped__ if is_stand_in else value) is original
 
@@ -158,7 +161,10 @@ def _reach_wrapped(owner: type, original: Any, stand_in: Any) -> None:
 
 
 def _forget_compiled_callers() -> None:
-    """Dynamo does not guard a class's methods, so it would go on running the one that it saw."""
+    """Make `torch.compile` compile again.
+
+    Dynamo does not guard a class's methods, so it would go on running the one that it saw.
+    """
     if "torch._dynamo" in sys.modules:
         sys.modules["torch"].compiler.reset()
 
@@ -214,7 +220,7 @@ def _capture_of(function: Any) -> Capture | None:
 
 
 def _title(bench: Any, owner: Any, name: str, is_method: bool) -> str:
-    """With its module's name in front, if another op has the plain one."""
+    """Return the op's name, with its module's name in front if another op has the plain one."""
     title = owner.__name__ if is_method else name
     home = owner.__module__ if is_method else _spell(owner)
     lineage = bench._catalog.lineages.get(title)
@@ -268,7 +274,10 @@ def _globals_that_are(value: Any) -> list[tuple[ModuleType, str]]:
 
 
 def _reach_importers(made: Capture) -> None:
-    """A notebook's own name for it is left, since a new kernel may call the original by that."""
+    """Put the op into the modules that imported the function by name.
+
+    A notebook's own name for it is left, since a new kernel may call the original by that.
+    """
     missed = []
     for module, name in _globals_that_are(made.original):
         is_main = module.__name__ == "__main__"

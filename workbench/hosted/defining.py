@@ -80,7 +80,7 @@ def define(
 
 
 def as_op(who: str, target: Any, args: Any, attrs: Any, library: str = "") -> Op:
-    """An op as it is. Any other target becomes one in a workbench of its own.
+    """Return an op as it is. Any other target becomes one, in a workbench of its own.
 
     By default, its library is that of the arguments.
     """
@@ -117,7 +117,7 @@ def _name(array: Any, *_: object) -> nesting.Slot:
 
 
 def library_of_code(target: Any, *, has_arrays: bool) -> str:
-    """For a target that is given NumPy arrays, or none."""
+    """Return the library of a target that is given NumPy arrays, or no arrays."""
     kinds = [*getattr(target, "__mro__", ()), *type(target).__mro__]
     homes = [getattr(each, "__module__", None) for each in (target, *kinds)]
     if not has_arrays and (code := getattr(target, "__code__", None)):

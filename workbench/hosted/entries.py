@@ -56,7 +56,7 @@ class _Call:
         self._exported: dict[str, tuple[Twin, Any]] = {}
 
     def __call__(self, args: Any, kwargs: dict[str, Any], own: dict[str, Any], traced: bool) -> Any:
-        """If it is being `traced`, the arrays have no values."""
+        """Run the kernel. If it is being `traced`, the arrays have no values."""
         target, args, kwargs = self._target.called(tuple(args), kwargs)
         host = target.host
         if self._as_written and not traced:

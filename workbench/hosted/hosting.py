@@ -26,7 +26,10 @@ from workbench.runtime.program import Program
 
 
 def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
-    """Stored pickles name this function, so it cannot move."""
+    """Return the definition of a hosted op.
+
+    Stored pickles name this function, so it cannot move.
+    """
     hosting = Hosting(name, parts)
     return Definition(
         parts["target"],
@@ -87,7 +90,7 @@ class Hosting:
     # Calling
 
     def entry(self, program: Program, kernel: str, code: Any = None) -> Callable[..., Any]:
-        """The function that a call of that kernel is. `code` is a copy of its module to run on."""
+        """Return the function that runs that kernel. `code` is a copy of its module to run on."""
         self.was_called, target = True, self.target_of(program)
         return entries.make(
             self, program, target if code is None else replace(target, code=code), kernel
@@ -159,7 +162,9 @@ class Hosting:
         )
 
     def twin(self, program: Program, example: Example) -> tuple[Twin, Example]:
-        """A twin of the revision for an example's layout, and the example as a call of the twin."""
+        """Return a twin of the revision for an example's layout, and the example as a call of the
+        twin.
+        """
         target = self.target_of(program)
         target = replace(target, code=self.host.private_copy(target.code))
         call = layouts.of_call(target, *example.arguments(), example.own)
@@ -171,7 +176,7 @@ class Hosting:
         return twin, Example(tuple(map(self.host.to_host, inputs)), given).like(example)
 
     def twin_op(self, programs: Sequence[Program], example: Example) -> Op:
-        """An op with a twin of each of those revisions, and the example, to look at."""
+        """Return an op with a twin of each of those revisions, and the example, to look at."""
         made = [
             (program.definition.hosting.twin(program, example), program) for program in programs
         ]
@@ -183,7 +188,7 @@ class Hosting:
         return _register([(twin, program)])
 
     def guess_example(self) -> Example:
-        """Some floats for each argument that has no default."""
+        """Return an example with some floats for each argument that has no default."""
         parameters = self.target.signature.parameters.values()
         count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
         values = np.linspace(-3, 3, 64, dtype=np.float32)
@@ -194,7 +199,9 @@ class Hosting:
 
 
 def _register(revisions: Sequence[tuple[Twin, Program]]) -> Op:
-    """In a workbench of its own, with the revisions' numbers and choice of kernel."""
+    """Return an op of those twins in a workbench of its own, with the revisions' numbers and
+    kernels.
+    """
     bench = Workbench()
     op = bench.registry._handle(bench._catalog.lineage(revisions[0][1].name))
     for twin, original in revisions:

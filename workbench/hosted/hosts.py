@@ -44,11 +44,11 @@ class Host:
         return self.library.owns(value)
 
     def misfit(self, array: Any) -> str:
-        """Why an array cannot be brought to the host, if it cannot."""
+        """Return why an array cannot be brought to the host, or nothing."""
         return ""
 
     def copy(self, array: Any) -> Any:
-        """With its strides, and no history."""
+        """Return a copy with the same strides, and no history."""
         return strided_copy(array)
 
     def copy_all(self, value: Any, *, detached: bool = False) -> Any:
@@ -69,12 +69,12 @@ class Host:
         return array
 
     def wait(self, arrays: Sequence[Any]) -> None:
-        """Until the device has computed them."""
+        """Wait until the device has computed them."""
 
     # Targets
 
     def unwrap(self, target: Any) -> Any:
-        """The object that has the target's code, if the target only names it."""
+        """Return the object that has the target's code, if the target only names it."""
         return target
 
     def name_of(self, target: Any) -> str:
@@ -94,14 +94,14 @@ class Host:
         return False
 
     def settings(self, target: Any) -> Any:
-        """All about a module but its arrays, as plain data."""
+        """Return all about a module but its arrays, as plain data."""
 
     def own_arrays(self, target: Any) -> dict[str, Any]:
-        """A module's parameters and buffers."""
+        """Return a module's parameters and buffers."""
         return {}
 
     def extras(self, target: Any) -> dict[str, Any]:
-        """What a kernel may ask a module for by name."""
+        """Return what a kernel may ask a module for by name."""
         return {}
 
     def with_own(self, target: Any, own: Mapping[str, Any], call: Callable[[], Any]) -> Any:
@@ -109,15 +109,17 @@ class Host:
         return call()
 
     def state(self, target: Any, given: Mapping[str, Any]) -> list[str]:
-        """The arrays that it updates as a side effect."""
+        """Return the names of the arrays that the target updates as a side effect."""
         return []
 
     def may_write(self, target: Any, given: Mapping[str, Any]) -> tuple[list[str], bool]:
-        """The arguments that it declares it writes to, and whether it may write to any."""
+        """Return the arguments that the target declares it writes to, and whether it may write to
+        any.
+        """
         return [], False
 
     def is_opaque(self, target: Any) -> bool:
-        """Whether the library goes by what is declared about it, and cannot look inside."""
+        """True if the library goes by what is declared about the target, and cannot look inside."""
         return self.name == "numpy"
 
     # Running
@@ -132,7 +134,7 @@ class Host:
         return ""
 
     def prepared(self, function: Flat) -> Flat:
-        """The function, for a view that will call it many times."""
+        """Return the function, made ready for a view that will call it many times."""
         return function
 
     def vjp(self, function: Flat, arrays: Sequence[Any]) -> tuple[list[Any], Flat]:
@@ -141,11 +143,11 @@ class Host:
     def backward_pass(
         self, function: Flat, arrays: Sequence[Any], outputs: Sequence[Any]
     ) -> Callable[[], Any]:
-        """For timing: a forward and a backward pass, with the outputs for their own gradients."""
+        """Return a forward and a backward pass to time, with the outputs as their own gradients."""
         return lambda: self.vjp(function, arrays)[1](outputs)
 
     def specs(self, function: Flat, specs: Sequence[Any], device: Any) -> list[tuple[Any, Any]]:
-        """The outputs' shapes and dtypes, with nothing computed."""
+        """Return the outputs' shapes and dtypes, with nothing computed."""
         raise NotImplementedError("NumPy has no fake implementations")
 
     def with_gradient(self, forward: Flat, backward: Backward, arrays: Sequence[Any]) -> list[Any]:
@@ -154,28 +156,36 @@ class Host:
     def with_fallback(
         self, forward: Flat, backward: Backward, launches: bool, arrays: Sequence[Any]
     ) -> list[Any]:
-        """`backward` is used only if the library cannot differentiate all of `forward`."""
+        """Call `forward`, with a gradient.
+
+        `backward` is used only if the library cannot differentiate all of `forward`.
+        """
         return forward(arrays)
 
+    def differentiates_all(self, forward: Flat, arrays: Sequence[Any], launches: bool) -> bool:
+        """True if `with_fallback` would not use its `backward`."""
+        return False
+
     def export(self, op: Any) -> Any:
-        """A NumPy op as a function of this library."""
+        """Return a NumPy op as a function of this library."""
         return op
 
     def traceable(
         self, target: Any, call: Callable[..., Any], digest: str, direct: Any
     ) -> Callable[..., Any]:
-        """`call(args, kwargs, own arrays, traced)`, as a function that compilers can take.
+        """Return `call(args, kwargs, own arrays, traced)` as a function that compilers can take.
 
         They may call `direct` in its place, if there is one and the arrays are on a device.
         """
         return lambda *args, **kwargs: call(args, kwargs, {}, False)
 
     def marked(self, function: Callable[..., Any], fingerprint: Any) -> Callable[..., Any]:
-        """With whatever a compiler's cache needs to tell this revision from another."""
+        """Return the function, with what a compiler's cache needs to tell its revision from others.
+        """
         return function
 
     def announce_edit(self) -> None:
-        """Compiled callers of an op are out of date."""
+        """Tell the library that compiled callers of an op are out of date."""
 
 
 @functools.cache

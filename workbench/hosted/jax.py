@@ -32,7 +32,8 @@ class _Jax(Host):
     name, title, differentiates, compiles = "jax", "JAX", True, True
 
     def is_input(self, value: Any) -> bool:
-        """A key for random numbers is a constant, as a seed is."""
+        """True for an array, but not for a key of random numbers, which is a constant as a seed is.
+        """
         return isinstance(value, jax.Array | np.ndarray) and not _is_key(value)
 
     is_output = is_input
@@ -57,7 +58,8 @@ class _Jax(Host):
             yield
 
     def prepared(self, function: Flat) -> Flat:
-        """One quick compilation for each shape, in place of one for each primitive as well."""
+        """Return it jitted: one quick compilation for each shape, and not one for each primitive.
+        """
         jitted = jax.jit(lambda xs: function(xs), compiler_options=_UNOPTIMIZED)
 
         def run(arrays: Sequence[Any]) -> list[Any]:
@@ -109,6 +111,12 @@ class _Jax(Host):
     def with_fallback(
         self, forward: Flat, backward: Backward, launches: bool, arrays: Sequence[Any]
     ) -> list[Any]:
+        is_traced = any(isinstance(x, jax.core.Tracer) for x in arrays)
+        if is_traced and not self.differentiates_all(forward, arrays, launches):
+            return self.with_gradient(forward, backward, arrays)
+        return forward(arrays)
+
+    def differentiates_all(self, forward: Flat, arrays: Sequence[Any], launches: bool) -> bool:
         def transposed(*xs: Any) -> Any:
             outputs, pullback = jax.vjp(lambda *given: forward(given), *xs)
             return pullback(
@@ -119,11 +127,10 @@ class _Jax(Host):
             )
 
         try:
-            if any(isinstance(x, jax.core.Tracer) for x in arrays):
-                jax.eval_shape(transposed, *arrays)
+            jax.eval_shape(transposed, *arrays)
         except Exception:
-            return self.with_gradient(forward, backward, arrays)
-        return forward(arrays)
+            return False
+        return True
 
     def export(self, op: Any) -> Any:
         from workbench.exports.jax import export

@@ -43,14 +43,14 @@ class Layout:
         return [name for name, each in pairs if each is trees.Leaf or type(each) is trees.Branch]
 
     def attributes(self) -> tuple[str, ...]:
-        """The plain arguments that another call may change."""
+        """Return the plain arguments that another call may change."""
         plain = (k for k, v in self.templates.items() if k not in self.holding and is_plain(v))
         return tuple(k for k in plain if k not in _FIXED)
 
     def fill(
         self, arrays: Iterable[Any], attributes: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The arguments by name, and the module's own arrays."""
+        """Return the arguments by name, and the module's own arrays."""
         rest = iter(arrays)
         given = {name: trees.join(each, rest) for name, each in self.templates.items()}
         return given | dict(attributes), dict(zip(self.own, rest, strict=True))
@@ -60,7 +60,7 @@ class Layout:
         return tuple(value for _, value in pairs[: self.positional]), dict(pairs[self.positional :])
 
     def gradients(self, flat: Iterable[Any]) -> Any:
-        """One for each argument with arrays, nested as it is: bare if there is one."""
+        """Return one for each argument with arrays, nested as that is. A single one is bare."""
         rest = iter(flat)
         nested = tuple(trees.join(self.templates[name], rest) for name in self.holding)
         return nested[0] if len(nested) == 1 else nested
@@ -90,7 +90,7 @@ def by_name(
 def read(
     target: "Target", args: tuple[Any, ...], kwargs: Mapping[str, Any], own: Mapping[str, Any]
 ) -> tuple[Layout, list[Any]]:
-    """The layout of a call, and its arrays."""
+    """Return the layout of a call, and its arrays."""
     given, positional, defaulted = by_name(target, args, kwargs)
     templates, arrays = {}, dict[str, Any]()
     for name, value in given.items():
@@ -106,7 +106,7 @@ def read(
 def of_call(
     target: "Target", args: tuple[Any, ...], kwargs: Mapping[str, Any], own: Any = None
 ) -> tuple["Target", Layout, list[Any]]:
-    """With the target as it is called. Those in `own` take the place of a module's arrays."""
+    """Return the target as it is called, the layout and the arrays. `own` replaces a module's."""
     target, args, kwargs = target.called(args, kwargs)
     current = target.host.own_arrays(target.code)
     chosen = {name: (own or {}).get(name, each) for name, each in current.items()}

@@ -13,7 +13,7 @@ _ParametrizationList = torch.nn.utils.parametrize.ParametrizationList
 
 
 def of(target: Any) -> Any:
-    """The module that it is, or is a method of, or else None."""
+    """Return the module that the target is, or is a method of, or else None."""
     owner = target.__self__ if type(target) is MethodType else target
     return owner if isinstance(owner, torch.nn.Module) else None
 
@@ -40,7 +40,7 @@ def _parametrized(module: Any) -> list[tuple[str, Any, str]]:
 
 
 class _Given(torch.nn.Module):  # type: ignore[misc]
-    """It stands in for a parametrization whose result is known."""
+    """A stand-in for a parametrization whose result is known."""
 
     def __init__(self, tensor: Any) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class _Members(dict[str, Any]):
 
 
 def attributes(module: Any) -> dict[str, Any]:
-    """Those that are not PyTorch's own bookkeeping."""
+    """Return a module's attributes, but for PyTorch's own bookkeeping."""
     return {name: value for name, value in vars(module).items() if name not in _BARE}
 
 
@@ -74,7 +74,7 @@ def members(module: Any) -> dict[str, Any]:
 
 
 def numbers(module: Any) -> list[Any]:
-    """The plain values in it and the modules inside it."""
+    """Return the plain values in a module and in the modules inside it."""
     return [
         (name, value)
         for each in module.modules()
@@ -84,7 +84,7 @@ def numbers(module: Any) -> list[Any]:
 
 
 def with_arrays(module: Any, own: Mapping[str, Any], call: Callable[[], Any]) -> Any:
-    """By identity, so that tied weights stay tied."""
+    """Make the call while the module has those arrays. Tied weights stay tied."""
     now = arrays(module) if own else {}
     if all(now.get(name) is each for name, each in own.items()):
         return call()

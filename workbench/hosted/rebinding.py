@@ -10,7 +10,7 @@ from workbench.code.snapshot import contents
 
 
 class Rebinder:
-    """It replaces a function in all that an instance's own `forward` holds."""
+    """A replacer of one function in all that an instance's own `forward` holds."""
 
     def __init__(self, is_old: Callable[[Any], bool], new: Any) -> None:
         self._is_old, self._new, self._seen = is_old, new, {id(new)}

@@ -63,7 +63,7 @@ class Target:
     def called(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple["Target", tuple[Any, ...], dict[str, Any]]:
-        """For a method, the target on the call's module, and the other arguments."""
+        """Return the target, on the call's module if it is a method, and the other arguments."""
         if not self.is_method:
             return self, args, dict(kwargs)
         rest = {name: value for name, value in kwargs.items() if name != "self"}
@@ -78,7 +78,7 @@ class Target:
         return bound, tuple(others), rest
 
     def on_module(self, entry: Callable[..., Any]) -> Callable[..., Any]:
-        """An op's entry as a function of the arguments that `called` leaves."""
+        """Return an op's entry as a function of the arguments that `called` leaves."""
         return functools.partial(entry, self.code.__self__) if self.is_bound else entry
 
     @functools.cached_property
@@ -128,7 +128,7 @@ class Bound:
         return run
 
     def as_written(self, function: Any, *, triton: bool = False) -> Flat:
-        """For something that takes what the target takes."""
+        """Return the flat form of a function that takes what the target takes."""
 
         def call(given: dict[str, Any]) -> Any:
             args, kwargs = self.layout.arguments(given)
@@ -172,7 +172,7 @@ class Bound:
         )
 
     def differentiable(self, kernel: str) -> Flat:
-        """A kernel in the op's own library, with the gradient that a call of it has."""
+        """Return a kernel in the op's own library, with the gradient that a call of it has."""
         host, forward = self.target.host, self.forward(kernel)
         if "backward" in self.target.rules:
             return functools.partial(host.with_gradient, forward, self.by_rule)
@@ -230,7 +230,7 @@ class Bound:
         leading: list[Any],
         needs: Sequence[bool],
     ) -> list[Any]:
-        """By a rule in C++, which takes the attributes that it names."""
+        """Return the gradients by a rule in C++, which takes the attributes that it names."""
         target, host = self.target, self.target.host
         known = host.extras(target.code) | given
         if lacking := [name for name in rule.attributes if name not in known]:
@@ -246,7 +246,7 @@ class Bound:
         return [g if g is None else host.from_host(g, host.device(x)) for (g,), x in pairs]
 
     def inferred(self, specs: Sequence[Spec]) -> list[Spec]:
-        """By the op's infer rule."""
+        """Return the outputs' specs, by the op's infer rule."""
         given, own = self.layout.fill(specs, self.attributes)
         found = self.target.apply("infer", self.target.rules["infer"], own | given, self.layout)
         self.result, outputs = trees.split(found, lambda each: isinstance(each, Spec), "out")

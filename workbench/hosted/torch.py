@@ -225,7 +225,7 @@ class _Torch(Host):
     def backward_pass(
         self, function: Flat, arrays: Sequence[Any], outputs: Sequence[Any]
     ) -> Callable[[], Any]:
-        """It spares the copies that `vjp` makes, unless the op writes to an input."""
+        """Return passes without the copies that `vjp` makes, unless the op writes to an input."""
         xs = [x.detach().requires_grad_(_is_float(x)) for x in arrays]
 
         def run() -> Any:
@@ -285,6 +285,11 @@ class _Torch(Host):
             return outputs
         return self.with_gradient(lambda _: [y.detach() for y in outputs], backward, arrays)
 
+    def differentiates_all(self, forward: Flat, arrays: Sequence[Any], launches: bool) -> bool:
+        with torch.inference_mode(False), torch.enable_grad():
+            xs = [x.detach().requires_grad_(_is_float(x)) for x in arrays]
+            return graphs.is_whole(xs, forward(xs), launches=launches)
+
     def export(self, op: Any) -> Any:
         from workbench.exports.torch.function import export
 
@@ -320,7 +325,10 @@ class _Torch(Host):
         return run
 
     def marked(self, function: Callable[..., Any], fingerprint: Any) -> Callable[..., Any]:
-        """A graph only names a custom op, so a cache on disk would serve its old backward."""
+        """Put the revision's digest into the compiled graph.
+
+        A graph only names a custom op, so a cache on disk would serve its old backward.
+        """
         if isolation.is_worker() or not any(
             isinstance(each, _CustomOp) for each, _ in fingerprint.snapshot.objects.values()
         ):
@@ -357,14 +365,17 @@ def _remember(module: Any) -> int:
 
 @functools.cache
 def _for_dynamo() -> tuple[Any, Any]:
-    """It looks inside neither. The compiler's next stage traces the first."""
+    """Return two functions that Dynamo does not trace.
+
+    The compiler's next stage traces the first.
+    """
     compiler = torch.compiler
     return compiler.allow_in_graph(_call_by_key), compiler.assume_constant_result(_remember)
 
 
 @contextlib.contextmanager
 def _quiet_fakes() -> Iterator[None]:
-    """The fake mode logs each error that it raises."""
+    """Silence the fake mode, which logs each error that it raises."""
     logger = logging.getLogger("torch._subclasses.fake_tensor")
     disabled, logger.disabled = logger.disabled, True
     try:

@@ -32,7 +32,10 @@ def _open(value: Any) -> tuple[Any, dict[Any, Any]] | None:
 
 
 def split(value: Any, is_array: Callable[[Any], object], name: str) -> tuple[Any, dict[str, Any]]:
-    """A template, and the arrays by names such as `name_0`. With no array, the value itself."""
+    """Return a template, and the arrays by names such as `name_0`.
+
+    With no array, it is the value.
+    """
     if is_array(value):
         return Leaf, {name: value}
     kind, items = _open(value) or (None, {})
@@ -46,7 +49,7 @@ def split(value: Any, is_array: Callable[[Any], object], name: str) -> tuple[Any
 
 
 def unused(name: str, taken: Any) -> str:
-    """An identifier like it."""
+    """Return an identifier like that name, which is not among those taken."""
     name = "".join(c if f"_{c}".isidentifier() else "_" for c in name)
     name = name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
     while name in taken:
@@ -69,7 +72,10 @@ def join(template: Any, arrays: Iterator[Any]) -> Any:
 
 
 def at_leaves(template: Any, value: Any) -> list[Any]:
-    """What a value with the same nesting has where the arrays were. None stands for all inside."""
+    """Return what a value of the same nesting has in the arrays' places.
+
+    None stands for all inside.
+    """
     if type(template) is not Branch:
         return [value] if template is Leaf else []
     opened = _open(value)

@@ -49,7 +49,7 @@ def calling_with(arrays: Sequence[Any]) -> Iterator[None]:
 
 @dataclass(eq=False)
 class Twin(Opaque):
-    """It changes as it is used, so edits are looked for in its target alone."""
+    """A NumPy op's code for one layout. It changes with use, so only its target is watched."""
 
     target: Target
     layout: Layout
@@ -78,7 +78,7 @@ class Twin(Opaque):
         return [given.get(name, self.layout.templates[name]) for name in self.attributes]
 
     def is_own(self, kernel: str) -> bool:
-        """Whether it is an added kernel in the op's own library."""
+        """True if the kernel was added, and is in the op's own library."""
         return self.target.kernels.get(kernel, (None, ""))[1] == self.target.host.name
 
     def bound(self, values: Sequence[Any]) -> Bound:
@@ -86,14 +86,14 @@ class Twin(Opaque):
 
     @contextlib.contextmanager
     def running(self, arrays: Sequence[Array]) -> Iterator[Callable[[Array], Any]]:
-        """It yields a function that gives the library a copy of an array."""
+        """Yield a function that gives the library a copy of an array."""
         host = self.target.host
         is_looking = self.purpose == "look"
         with host.looking(arrays, self.autocast) if is_looking else contextlib.nullcontext():
             yield lambda array: host.from_host(strided_copy(array), self.device)
 
     def _function(self, key: object, values: Sequence[Any], make: Callable[[Bound], Flat]) -> Flat:
-        """`key` says what `make` makes."""
+        """Return what `make` makes, which is kept under `key`."""
         if self.purpose == "call" or (key := (key, repr(values))) not in self._made:
             bound = self.bound(values)
             if self.purpose == "call":
@@ -170,7 +170,10 @@ class Twin(Opaque):
 
 
 def _lent(array: Array) -> Array:
-    """PyTorch takes only writable memory, and a C++ rule does not write to it."""
+    """Return a writable view, or else a copy.
+
+    PyTorch takes only writable memory, and a C++ rule does not write to it.
+    """
     view = array.view()
     with contextlib.suppress(ValueError):
         view.flags.writeable = True
@@ -223,7 +226,7 @@ class _TwinInstance(Instance):
         inputs: Ports[Array],
         attributes: Sequence[Any],
     ) -> Ports[Array | None]:
-        """That of the kernel which ran last, if the library can see into it."""
+        """Return the gradients of the kernel that ran last, if the library can see into it."""
         twin, kernel = self.twin, getattr(self, "kernel", FIRST)
         if twin.target.has_native_backward and twin.purpose == "call":
             host, given = twin.target.host, map(flat, (inputs, outputs, gradients))
@@ -255,7 +258,7 @@ class _Python(Kernel):
 
 
 class _Launching(Kernel):
-    """It is given the attributes that it names, or all if it has a place for each."""
+    """A compiled kernel, which gets the attributes that it names, or all if it has as many."""
 
     launches = uses_addresses = True
 
@@ -317,7 +320,8 @@ class _Launching(Kernel):
 
 
 def _inputs_taken(twin: Twin, names: list[str]) -> list[int]:
-    """The call's arrays, and then those of a module's own that C++ names, or else all."""
+    """Return the indices of the call's arrays, and of a module's own that C++ names, or else all.
+    """
     inputs, count = twin.layout.inputs, len(twin.layout.inputs) - len(twin.layout.own)
     wanted = names[count - len(twin.mutated & {*inputs[:count]}) :]
     lacking = [name for name in wanted if name not in inputs[count:]]

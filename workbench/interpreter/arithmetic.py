@@ -66,7 +66,10 @@ def real(b: Builder, step: str, *values: Value) -> Value:
 
 
 def _integer(b: Builder, step: str, *values: Value, element: str = "") -> Value:
-    """`step` ends in the letter for its sign. As a signed number, a true flag is -1."""
+    """Apply a step to integers.
+
+    `step` ends in the letter for its sign. As a signed number, a true flag is -1.
+    """
     own = values[0].element
     if own == "i1":
         values = tuple(casts.convert(b, each, "i8", signed=step[-1] == "i") for each in values)
@@ -148,7 +151,7 @@ def _external(b: Builder, op: Operation, *values: Value) -> Value | None:
 
 
 def _assembly(b: Builder, op: Operation, *values: Value) -> Value | None:
-    """Only single instructions that approximate a function, and those that change no value."""
+    """Lower a single instruction that approximates a function, or that changes no value."""
     words = op.attributes["asm_string"].replace(",", " ").replace(";", " ").split()
     name, (shape, element, _) = libdevice.APPROXIMATIONS.get(words[0].split(".")[0]), op.types[0]
     if name and words[1:] == ["$0", "$1"] and element == values[0].element == "f32":

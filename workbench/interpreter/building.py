@@ -77,10 +77,10 @@ class Builder:
         return kind
 
     def variable_assigned(self, operation: Operation, value: Value) -> None:
-        """The operation is one of the prints that `shows_variables` asks for."""
+        """Handle one of the prints that `shows_variables` asks for."""
 
     def lowered(self, operation: Operation, results: Sequence[Any]) -> None:
-        """An operation's instructions have all been written."""
+        """Add to an operation, whose instructions have all been written."""
 
     # Values
 
@@ -154,7 +154,7 @@ class Builder:
         return self.new(like.shape, like.element, like.pointee)
 
     def assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
-        """All at once, so that two may change places."""
+        """Assign all at once, so that two variables may change places."""
         pairs = [(a, b) for a, b in zip(variables, values, strict=True) if a.register != b.register]
         changed = {variable.register for variable, _ in pairs}
         pairs = [(a, self.copy(b) if b.register in changed else b) for a, b in pairs]

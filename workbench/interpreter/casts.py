@@ -25,7 +25,10 @@ def towards_zero(b: Builder, value: Value, element: str) -> Value:
 
 
 def _round(element: str, is_towards_zero: bool, x: Any) -> Any:
-    """A GPU saturates to the largest finite float8."""
+    """Round to a narrow float.
+
+    A GPU saturates to the largest finite float8.
+    """
     dtype = dtype_of(element)
     most = float(ml_dtypes.finfo(dtype).max) if dtype.itemsize == 1 else math.inf  # type: ignore[no-untyped-call]
     real = np.clip(x, -most, most)
@@ -37,7 +40,10 @@ def _round(element: str, is_towards_zero: bool, x: Any) -> Any:
 
 
 def convert(b: Builder, value: Value, element: str, *, signed: bool = True) -> Value:
-    """`signed` is about whichever of the two is an integer, or if both are, about the value."""
+    """Convert to another element.
+
+    `signed` is about whichever of the two is an integer, or if both are, about the value.
+    """
     if value.element == element:
         return value
     if is_float(value.element):
@@ -54,7 +60,7 @@ def _between_floats(b: Builder, value: Value, element: str, _: bool) -> Value:
 
 
 def _to_integer(b: Builder, value: Value, element: str, signed: bool) -> Value:
-    """A GPU saturates, at 16 bits or more."""
+    """Convert floats to integers. A GPU saturates, at 16 bits or more."""
     bits = max(16, int(element[1:]))
     whole = b.map(f"{'i' if signed else 'u'}{bits}.{value.held}", value, element=f"i{bits}")
     return convert(b, whole, element)

@@ -98,7 +98,7 @@ def _functions_in(value: Any) -> list[int]:
 
 
 def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Compiled:
-    """In place of `JITFunction.run`."""
+    """Stand in for `JITFunction.run`."""
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     compiled, named = specialise(kernel, gpus.chosen, args, kwargs)

@@ -22,7 +22,10 @@ _known: "weakref.WeakKeyDictionary[Snapshot, dict[int, tuple[Any, bool]]]" = (
 
 
 def uses_triton(code: Any, known: Snapshot) -> bool:
-    """`known` has read the data that the code reaches, or some of it."""
+    """True if the code can launch a Triton kernel.
+
+    `known` has read the data that the code reaches, or some of it.
+    """
     if "torch" not in sys.modules:
         return False
     answers = _known.setdefault(known, {})
@@ -60,7 +63,10 @@ def _may_import(package: str, name: str) -> bool:
 
 
 def _reaches(snapshot: Snapshot, package: str) -> bool:
-    """The snapshot stops at installed code, so this goes on through that."""
+    """True if the code can reach that package.
+
+    The snapshot stops at installed code, so this goes on through that.
+    """
     queue = [*snapshot.installed, *(state.function for state in snapshot.functions.values())]
     seen = set(map(id, queue))
     for value in queue:
@@ -79,7 +85,7 @@ def _reaches(snapshot: Snapshot, package: str) -> bool:
 
 
 def _values_read(function: FunctionType) -> list[Any]:
-    """Those of its closure and its globals, followed through modules."""
+    """Return the values of a function's closure and globals, followed through modules."""
     found = list(map(contents, function.__closure__ or ()))
     for read in (each for each in usage_of(function.__code__).paths if each.is_global):
         value = function.__globals__.get(read.name)
@@ -109,7 +115,7 @@ def _is_code(value: Any) -> bool:
 
 
 def interpreted(function: Any) -> Any:
-    """The function, with the Triton kernels that it launches on CPU tensors interpreted."""
+    """Return the function, with the Triton kernels that it launches on CPU tensors interpreted."""
     from workbench.interpreter import scope
 
     return functools.partial(scope.call, function)

@@ -27,7 +27,7 @@ def _properties(_: object = None) -> dict[str, int]:
 
 
 def _launcher(described: Any, metadata: Any) -> Callable[..., None]:
-    """For a kernel that `triton.compile` has made."""
+    """Return the launcher of a kernel that `triton.compile` has made."""
     options = {name: getattr(metadata, name) for name in _OPTIONS}
     return Compiled(described, gpus.chosen, options).run
 

@@ -67,7 +67,8 @@ def is_descriptor(value: Any) -> bool:
 
 
 def binder_of(kernel: Any, gpu: Gpu) -> Callable[..., Any]:
-    """It returns a launch's arguments by name, how each is specialised, and the options."""
+    """Return a function that gives a launch's arguments by name, their specialisation and options.
+    """
     check_release()
     return create_function_from_signature(kernel.signature, kernel.params, _backend(gpu))  # type: ignore[no-any-return]
 
@@ -84,7 +85,7 @@ def describe(kernel: Any, gpu: Gpu, bound: Any, specialisation: Any, options: An
 
 
 def _fused(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Left to its default, this option makes Triton 3.9 warn."""
+    """Return the options with one spelled out, whose default makes Triton 3.9 warn."""
     return {"enable_fp_fusion": True, **options}
 
 
@@ -191,7 +192,7 @@ def registers_of(compiled: Any) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def without_own_interpreter() -> Iterator[None]:
-    """With TRITON_INTERPRET set, kernels would run in Triton's interpreter, and go unchecked."""
+    """Ignore TRITON_INTERPRET, with which kernels would run in Triton's interpreter, unchecked."""
     with triton.knobs.runtime.scope():
         if triton.knobs.runtime.interpret:
             triton.knobs.runtime.interpret = False

@@ -42,7 +42,7 @@ ALL = (
 
 
 def named(name: object) -> Gpu:
-    """Case, spaces and hyphens do not matter."""
+    """Return the GPU of that name. Case, spaces and hyphens do not matter."""
 
     def plain(text: object) -> str:
         return re.sub(r"[\s_-]", "", str(text)).upper()

@@ -156,7 +156,10 @@ class Compiling(Observer):
 
 
 def _fits(launch: Launch, gpu: gpus.Gpu, needed: int) -> bool:
-    """`needed` is its shared memory on the chosen GPU. No other needs twice as much."""
+    """True if the kernel, in any of its configurations, would fit that GPU.
+
+    `needed` is its shared memory on the chosen GPU. No other needs twice as much.
+    """
     for each in launch.choice.rivals() if launch.choice else [launch.compiled]:
         try:
             (other := Compiled(each.src, gpu, each.options)).source.text()

@@ -82,7 +82,7 @@ class Launch:
             self.arguments.append((int(value) + 2**63) % 2**64 - 2**63)
 
     def _add_pointer(self, name: str, value: Any) -> None:
-        """Besides a tensor, it may be an address, or a library's own object with a `data_ptr`."""
+        """Add a tensor, an address, or a library's own object with a `data_ptr`."""
         if isinstance(value, torch.Tensor):
             buffer: Buffer | None = Buffer(name, value)
             address = value.data_ptr()
@@ -137,7 +137,7 @@ def spell_program(program: Sequence[int]) -> str:
 def launch(
     compiled: "Compiled", grid: Any, args: Sequence[Any], *, is_direct: bool = False
 ) -> None:
-    """A direct launch is of a kernel that was compiled for other arguments."""
+    """Run a kernel. A direct launch is of one that was compiled for other arguments."""
     watching = observers.active()
     tracer = sys.gettrace() if watching else None
     if tracer:  # A check traces the wrapper's Python, which would halve the speed of this.

@@ -118,7 +118,10 @@ class Lowering:
         self._functions, self.b = functions, b
 
     def kernel(self) -> None:
-        """Its arguments are numbered in order. A descriptor takes two: its base and its padding."""
+        """Lower the whole kernel.
+
+        Its arguments are numbered in order. A descriptor takes two: its base and its padding.
+        """
         b, (function, *_) = self.b, self._functions.values()
         entry, count, b.line = function.regions[0][0], 0, function.line
         arguments: list[Any] = []

@@ -65,7 +65,7 @@ class KernelFault(CrashError):
 
 
 class Observer:
-    """Each method does nothing, and any of them may raise to end the launch."""
+    """A watcher of launches. Each method does nothing, and any may raise to end the launch."""
 
     #: If any observer says no, launches are announced and not run.
     wants_results = True
@@ -81,19 +81,19 @@ class Observer:
         return contextlib.nullcontext()
 
     def begin(self, launch: "Launch") -> None:
-        """The kernel is about to be compiled and run. This is when to set `launch.builder`."""
+        """Called before the kernel is compiled and run. This is when to set `launch.builder`."""
 
     def prepare(self, execution: "Execution") -> None:
-        """This is when to set what the execution is to track."""
+        """Called before the first program. This is when to set what the execution is to track."""
 
     def progress(self, execution: "Execution") -> None:
         """Called every few milliseconds, and once more when it has ended, even with an `error`."""
 
     def end(self, execution: "Execution") -> None:
-        """Every program has run."""
+        """Called when every program has run."""
 
     def notice(self, hazard: Hazard) -> None:
-        """A simulation of the whole process has found this. It raises a fault afterwards."""
+        """Called with a hazard that a simulation has found, before it raises any fault."""
 
 
 _current: ContextVar[tuple[Observer, ...] | None] = ContextVar("observers", default=None)

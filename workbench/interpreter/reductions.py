@@ -21,7 +21,10 @@ def _sizes(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
 def reduce(
     b: Builder, values: Sequence[Value], axis: int, combine: Combine, fold: str
 ) -> list[Value]:
-    """`fold` is the name in `FOLDS` of the region's only operation, or nothing."""
+    """Reduce along an axis.
+
+    `fold` is the name in `FOLDS` of the region's only operation, or nothing.
+    """
     first = values[0]
     (outer, size, inner), shape = (
         _sizes(first.shape, axis),

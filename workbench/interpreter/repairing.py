@@ -17,7 +17,7 @@ _MOVING = ("copy", "select", "gather", "take_lane", "put_lane")
 
 
 class Repairs(Observer):
-    """It leaves the first `kept` such steps alone. Its arrays may be NumPy's or PyTorch's."""
+    """A repairer of all such steps but the first `kept`, for NumPy's or PyTorch's arrays."""
 
     def __init__(self, kept: float = math.inf, *, of_infinities: bool = False) -> None:
         """With `of_infinities`, the steps are those that make a NaN of anything else."""

@@ -12,7 +12,7 @@ from workbench.interpreter.cuda import placement, replacing, state
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """With tensors on a GPU, real or simulated, it is a plain call."""
+    """Call the function with its launches interpreted. On a GPU's tensors, it is a plain call."""
     given = _tensors((args, kwargs))
     with torch._C.DisableTorchFunction():
         is_meta = any(each.is_meta for each in given)

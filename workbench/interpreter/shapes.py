@@ -87,7 +87,10 @@ def _scaled_dot(b: Builder, op: Operation, *values: Value) -> Value:
 
 
 def _unscaled(kind: int, packs_inner: bool, is_right: bool, x: Any, scales: Any = None) -> Any:
-    """The scales of both sides have the inner dimension last."""
+    """Return one side of a scaled product as plain floats.
+
+    The scales of both sides have the inner dimension last.
+    """
     x = x.swapaxes(-1, -2) if is_right else x
     if kind == 4:
         pairs = _E2M1[np.stack([x & 15, x >> 4 & 15], -1 if packs_inner else -2)]

@@ -141,5 +141,5 @@ class Source:
 
 @functools.lru_cache(maxsize=1024)
 def _shared(key: object) -> dict[str, Source]:
-    """A place for the one source with that key."""
+    """Return a place for the one source with that key."""
     return {}

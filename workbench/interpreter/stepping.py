@@ -24,7 +24,7 @@ class Enough(Exception):
 
 
 class Stepper(Observer):
-    """It raises `Enough` once it has the steps of that program of that launch."""
+    """A recorder of one program of one launch, which raises `Enough` once it has its steps."""
 
     def __init__(self, launch: int, program: int) -> None:
         self._left, self._program, self._bytes = launch + 1, program, 0

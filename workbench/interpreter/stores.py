@@ -32,7 +32,10 @@ class _Written(NamedTuple):
 
 
 class Stores(Observer):
-    """It keeps every launch's tensors alive, so that no address is used twice."""
+    """A record of stores.
+
+    It keeps each launch's tensors alive, so that no address is used twice.
+    """
 
     def __init__(self) -> None:
         self.executions: list[Execution] = []

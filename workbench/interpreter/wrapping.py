@@ -36,7 +36,7 @@ class _Run(Execution):
 
 
 class _Hollow(Builder):
-    """Every element is zero, and a loop takes only its first and last turns."""
+    """A builder for which every element is zero, and a loop takes only its first and last turns."""
 
     def access(
         self, name: str, site: Site, inputs: Sequence[Value | None], numbers: Sequence[int] = ()
@@ -55,7 +55,7 @@ class _Hollow(Builder):
         return self.copy(self.map("min", count, self.constant(2, "i64"))), leap
 
     def require(self, holds: Value, words: str, error: type[Exception] | None = None) -> None:
-        """What the kernel requires of real values is not met here."""
+        """Require nothing, since what the kernel requires of real values is not met here."""
 
 
 class _Wide(_Hollow):

@@ -24,7 +24,7 @@ from workbench.errors import BuildError
 from workbench.kernels import lines, loops, texts
 from workbench.kernels.texts import CppText
 
-_INCLUDE = Path(_native.__file__).parent / "include"
+INCLUDE = Path(_native.__file__).parent / "include"
 _FLAGS = [
     "-std=c++17",
     "-O3",
@@ -32,13 +32,10 @@ _FLAGS = [
     "-fno-trapping-math",
     "-fopenmp-simd",  # `#pragma omp simd`, with no OpenMP runtime.
     "-ffp-contract=off",  # A fused multiply and add rounds otherwise than NumPy does.
-    "-g1",  # Lines, for the report of a crash.
     "-Werror=return-type",  # A kernel that forgets its status would crash.
-    "-fPIC",
-    "-shared",
-    "-pipe",
-    "-fvisibility-inlines-hidden",
 ]
+# With lines, for the report of a crash.
+_FOR_LOADING = ["-g1", "-fPIC", "-shared", "-pipe", "-fvisibility-inlines-hidden"]
 _NO_SINCOS = "-fdisable-tree-sincos"
 _GOLD = "-fuse-ld=gold"
 _MOST_LINES = 25
@@ -67,6 +64,16 @@ def build(cpp: CppText, before: str = "", after: str = "") -> Built:
     lines.remember(built.binary, cpp)
     _warn_of_loaded_libraries(built)
     return built
+
+
+def portable_flags() -> list[str]:
+    """Return those that decide a kernel's results and speed, and that any compiler takes."""
+    is_x86 = platform.machine() == "x86_64"
+    return _FLAGS + (["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"])
+
+
+def program() -> str:
+    return _command(os.getenv("CXX", ""), "", os.getenv("PATH", ""))[0]
 
 
 def users_files(paths: Iterable[str]) -> list[str]:
@@ -112,9 +119,7 @@ def _command(compiler: str, flags: str, search: str) -> tuple[str, ...]:
             f"C++ kernels need a C++17 compiler. {wanted}. Install g++ or clang++, or set CXX."
         )
     version = subprocess.run([program, *arguments, "--version"], capture_output=True).stdout
-    command = [program, *arguments, *_FLAGS, f"-I{_INCLUDE}"]
-    is_x86 = platform.machine() == "x86_64"
-    command += ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
+    command = [program, *arguments, *portable_flags(), *_FOR_LOADING, f"-I{INCLUDE}"]
     # GCC would merge the sine and cosine of one number into a call that has no vector form.
     trial = _run(program, *arguments, _NO_SINCOS, "-fsyntax-only", "-x", "c++", os.devnull)
     command += [_NO_SINCOS] if trial.returncode == 0 else []
@@ -207,7 +212,7 @@ def _compile(command: tuple[str, ...], cpp: CppText, before: str, after: str) ->
         read = _files_read(command, listed, done.stdout, folder)
         if done.returncode != 0 or not output.exists():
             report = done.stderr.decode(errors="replace").replace(f"{root}{os.sep}", "")
-            report = report.replace(f"{folder}{os.sep}", "").replace(f"{_INCLUDE}{os.sep}", "")
+            report = report.replace(f"{folder}{os.sep}", "").replace(f"{INCLUDE}{os.sep}", "")
             error = BuildError(
                 loops.unclosed_brace(cpp)
                 or _abridge(report)

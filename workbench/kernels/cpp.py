@@ -162,6 +162,17 @@ class CppKernel(Kernel):
     def parameters(self) -> list[Parameter]:
         return whole.inputs if (whole := as_written(self.cpp.text, self.function)) else []
 
+    @property
+    def built_for(self) -> list[tuple[str, ...]]:
+        """The arguments of its template, for each binary."""
+        return list(self._binaries)
+
+    def includes(self, more: str = "") -> str:
+        """Return the lines that go before its source, and before `more` code."""
+        text = "\n".join([more, *(text for _, text in self.cpp.files)])
+        used = [name for name, words in _HEADERS.items() if re.search(rf"std::({words})\b", text)]
+        return "\n".join(f"#include <{name}>" for name in ["wb/kernel.h", *used])
+
     def remarks(self) -> list[str]:
         if self._around is None:
             return []
@@ -228,11 +239,7 @@ class CppKernel(Kernel):
             body = f"const char* names[] = {{{names}nullptr}};"
             body += f" return wb::detail::Run(&{kernel}, names, slots, block, count);"
             entry = f"{_ENTRY.format('wb_kernel')} {{ {body} }}"
-            text = "\n".join([kernel, *(text for _, text in self.cpp.files)])
-            used = [
-                name for name, words in _HEADERS.items() if re.search(rf"std::({words})\b", text)
-            ]
-            includes = "\n".join(f"#include <{name}>" for name in ["wb/kernel.h", *used])
+            includes = self.includes(kernel)
             try:
                 binary, read = compiler.build(self.cpp, includes, entry)
             except BuildError as error:

@@ -1,5 +1,6 @@
 """C++ text with the local headers that it includes, as they were when it was read."""
 
+import io
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -52,7 +53,7 @@ def from_path(path: str, read: Reader = read_file) -> CppText:
     data = read(path)
     if data is None:
         raise BuildError(f"Cannot read the C++ file {display_path(path)}. Check its path.")
-    return from_text(_decode(data), os.path.realpath(path), read)
+    return from_text(_decode(data, path), os.path.realpath(path), read)
 
 
 def from_text(text: str, path: str, read: Reader = read_file) -> CppText:
@@ -71,13 +72,14 @@ def included(text: str, path: str, read: Reader, search: Iterable[str] = ()) -> 
             for folder in [*beside, *search]:
                 header = os.path.normpath(os.path.join(folder, name))
                 if header not in found and (data := read(header)) is not None:
-                    found[header] = _decode(data)
+                    found[header] = _decode(data, header)
                     queue.append(header)
                 if header in found:
                     break
     return found
 
 
-def _decode(data: bytes) -> str:
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return re.sub(r"\r\n?", "\n", data.decode(encoding, errors="replace"))
+def _decode(data: bytes, path: str) -> str:
+    if b"\0" in data:
+        raise BuildError(f"{display_path(path)} is not UTF-8 text. Save it as UTF-8.")
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()

@@ -45,7 +45,7 @@ class Call(Shown, text.Suggesting):
         return self._example.arguments()[1]
 
     def _count(self, *extents: tuple[float, float] | None) -> None:
-        """One more call, with the extents of its first float input and output."""
+        """Count one more call, with the extents of its first float input and output."""
         self.count += 1
         for each, ends in zip(self._ranges, extents, strict=True):
             if ends and (ends[0] < each[0] or ends[1] > each[1]):  # Which NaN is not.
@@ -70,7 +70,7 @@ class Call(Shown, text.Suggesting):
 
 @dataclass
 class Tally:
-    """Of one op."""
+    """The counts of one op's calls."""
 
     calls: int = 0
     seconds: float = 0.0

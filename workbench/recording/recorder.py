@@ -104,7 +104,8 @@ class Recorder:
         self._sizes = weakref.WeakKeyDictionary[Example, int]()
 
     def close(self) -> None:
-        """The most telling example comes last, where the playground and `wb.timeit` start."""
+        """Add the examples, with the most telling last, where the playground and `wb.timeit` start.
+        """
         self._pending.drain(0)
         kept = [*self._by_signature.values(), *self._troubled.values()]
         kept += [self._worst] if self._worst and self._worst.error else []
@@ -112,7 +113,7 @@ class Recorder:
             self.op._catalog.add_example(self.op._lineage, call._example)
 
     def around(self, program: Program, entry: Callable[..., Any]) -> Callable[..., Any]:
-        """For an op in PyTorch or JAX."""
+        """Return the entry of an op in PyTorch or JAX, with its calls recorded."""
         hosting, tally = program.definition.hosting, self.tally
         is_torch = hosting.host.name == "torch"
         is_compiling = sys.modules["torch"].compiler.is_dynamo_compiling if is_torch else bool
@@ -138,7 +139,9 @@ class Recorder:
         return with_shortcut(self, program, entry, run)
 
     def settled(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call | None]:
-        """The call that is kept for that signature, or None if none will be. Empty if unsure."""
+        """Return the call that is kept for a signature, or None if none will be, or nothing if
+        unsure.
+        """
         call = self._by_signature.get(_key(args, kwargs, []))
         return [call] if call or len(self._by_signature) >= self._limit else []
 
@@ -153,7 +156,7 @@ class Recorder:
                 return
 
     def _awaiting(self, key: Any, arrays: list[Any], *, leniently: bool = False) -> Example | None:
-        """The kept example with those very inputs, if it has no upstream gradient yet.
+        """Return the kept example with those very inputs, if it has no upstream gradient yet.
 
         An export leaves out the values that a rule does not read, which `leniently` allows for.
         """
@@ -235,7 +238,7 @@ class Recorder:
         return finish
 
     def _copy(self, program: Program, args: Any, kwargs: Any, arrays: list[Any]) -> Example | None:
-        """None if there is no room for it, or it cannot be an example."""
+        """Return the call as an example, or None if there is no room or it cannot be one."""
         own, hosting = {}, program.definition.hosting
         try:
             if hosting:
@@ -282,13 +285,16 @@ def _key(args: tuple[Any, ...], kwargs: dict[str, Any], arrays: list[Any]) -> An
 
 
 def _arguments(instance: Instance, inputs: Ports[Any], attributes: Any) -> Any:
-    """Defaults are left out, as in any example."""
+    """Return a native call's arguments, with defaults left out as in any example."""
     pairs = zip(instance.schema.attributes, attributes, strict=True)
     return instance.schema.arguments(inputs, {a.name: v for a, v in pairs if v is not a.default})
 
 
 def _await_upstream(example: Example, outputs: list[Any] | None) -> None:
-    """The hooks hold the example, and it holds nothing of the graph."""
+    """Give the example its upstream gradient, once a backward pass brings one.
+
+    The hooks hold the example, and it holds nothing of the graph.
+    """
     upstream: list[Any] = [None] * len(outputs or ())
 
     def keep(index: int, gradient: Any) -> None:

@@ -14,7 +14,7 @@ from workbench.runtime.program import Program
 
 
 def expected_of(op: Op, program: Program, args: Any, kwargs: Any) -> list[Any] | None:
-    """Its outputs, on copies and with the same random numbers. None if it refuses the call.
+    """Return the reference's outputs, on copies and with the same random numbers, or None.
 
     An op with no reference is compared with its first kernel.
     """

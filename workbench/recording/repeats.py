@@ -26,7 +26,10 @@ _MOST_KNOWN = 1024
 def with_shortcut(
     recorder: "Recorder", program: Program, entry: Callable[..., Any], in_full: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """`entry` runs the op, and `in_full` records it too."""
+    """Return an entry that counts known calls quickly.
+
+    `entry` runs the op, and `in_full` records too.
+    """
     #: The call that was kept, or None if the signature is past the limit.
     known: dict[Any, Call | None] = {}
     tally, lock, clock = recorder.tally, recorder.lock, time.perf_counter

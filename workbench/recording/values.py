@@ -24,7 +24,7 @@ def arrays_in(value: Any) -> list[Any]:
 
 
 def signature(value: Any, arrays: list[Any]) -> Any:
-    """Something to look it up by. Its arrays are added to the list."""
+    """Return a key for a value, and add its arrays to the list."""
     kind = type(value)
     if kind in PLAIN:
         return value if value == value else "nan"
@@ -74,19 +74,19 @@ def _is_dense(tensor: Any) -> bool:
 
 
 def has_no_values(array: Any) -> bool:
-    """Whether it belongs to a transform or a compiler."""
+    """True if the array belongs to a transform or a compiler."""
     if is_tensor(array):
         return bool(_torch().has_no_values(array))
     return "Tracer" in type(array).__name__
 
 
 def is_recomputation() -> bool:
-    """Whether a backward pass is running, as when a checkpoint runs its forward pass again."""
+    """True if a backward pass is running, as when a checkpoint runs its forward pass again."""
     return "torch" in sys.modules and _torch().in_backward()
 
 
 def extent(array: Any) -> tuple[float, float] | None:
-    """The least and the greatest of real floats, or NaN if there is one among them."""
+    """Return the least and the greatest of real floats, or NaN if there is one among them."""
     if is_tensor(array):
         return tensor_extent(array)
     if not (isinstance(array.dtype, np.dtype) and is_inexact(array.dtype) and array.size):
@@ -103,7 +103,7 @@ def has_extent(tensor: Any) -> bool:
 
 
 def tensor_extent(tensor: Any) -> tuple[float, float] | None:
-    """Not through NumPy, since a tensor that it has viewed can never be resized."""
+    """Return a tensor's extent, without NumPy: a tensor that it has viewed can never be resized."""
     torch, dtype, count = sys.modules["torch"], tensor.dtype, tensor.numel()
     if not has_extent(tensor):
         return None
@@ -120,7 +120,7 @@ def is_finite(ends: tuple[float, float] | None) -> bool:
 
 
 def size(array: Any) -> int:
-    """In bytes, with the gaps between its elements."""
+    """Return an array's bytes, with the gaps between its elements."""
     strides = array.stride() if is_tensor(array) else getattr(array, "strides", None)
     if strides is None:
         return int(array.nbytes)
@@ -129,7 +129,7 @@ def size(array: Any) -> int:
 
 
 def error(actual: list[Any], expected: list[Any]) -> float:
-    """The largest difference in any output, as a share of the largest expected value."""
+    """Return the largest difference in any output, as a share of the largest expected value."""
     if len(actual) != len(expected):
         return math.inf
     worst = 0.0
@@ -145,7 +145,7 @@ def error(actual: list[Any], expected: list[Any]) -> float:
 
 
 def layer_name() -> str:
-    """That of the innermost PyTorch module that is running, in the outermost."""
+    """Return the name of the innermost running PyTorch module, in the outermost."""
     base: Any = torch_module()
     frame: Any = sys._getframe() if base else None
     running = []

@@ -63,6 +63,8 @@ class Lineage:
         self.last_number = 0
         #: Its examples and notes.
         self.given: list[KeptExample] = []
+        #: The latest calls that a check has failed on, in any revision.
+        self.failures: list[Example] = []
         #: By source. There are several when sources overlap.
         self.claims: dict[Owner, Claim] = {}
         #: Whether the current kernel is a claim's, and not a cell's.

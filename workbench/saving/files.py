@@ -1,31 +1,25 @@
 """`wb.save`: a module and the files beside it, written all together or not at all."""
 
 import contextlib
-import hashlib
-import io
+import importlib
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-
 from workbench.code.origins import display_path
-from workbench.errors import CallError, ExistsError, UnsupportedError
+from workbench.errors import CallError, ExistsError
 from workbench.kernels.cpp import CppKernel
 from workbench.live import example_files
 from workbench.live.op import Op
 from workbench.runtime.files import COPIES
 from workbench.saving import verifying
+from workbench.saving.bundles import HERE, Bundle, blaming, checksum, with_footer, written_before
 from workbench.saving.ops import OpScript
 from workbench.saving.values import Unwritable, joined, text
 from workbench.schema.arrays import describe
-from workbench.schema.dtypes import Array
-
-_FOOTER = "# Written by wb.save, format 1, which replaces these files only if they are unedited:"
-_HERE = ".Path(__file__).parent"
 
 
 class Saved(list[Path]):
@@ -34,7 +28,11 @@ class Saved(list[Path]):
 
 
 def save(
-    ops: Op | Iterable[Op], path: str | os.PathLike[str], *, overwrite: bool = False
+    ops: Op | Iterable[Op],
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    standalone: bool = False,
 ) -> list[Path]:
     """Write ops as a Python module, with their kernels, rules, references and helpers.
 
@@ -50,6 +48,9 @@ def save(
     overwrite : bool
         Also replace files that `wb.save` did not write, that were edited since, or that hold
         other ops.
+    standalone : bool
+        Write a module that does not import the workbench, and a pytest file beside it. Each op
+        is a plain function there, with the kernel and the backward that calls run now.
 
     Returns
     -------
@@ -63,12 +64,19 @@ def save(
     if not isinstance(path, str | os.PathLike) or Path(path).suffix != ".py":
         raise CallError(f"wb.save got {path!r} for its path. Give it one that ends in .py.")
     module = Path(path).expanduser().resolve()
-    files, before = _Module(module.name).of(listed), _written_before(module)  # type: ignore[arg-type]
+    if standalone and not module.stem.isidentifier():
+        raise CallError(f"A module named {module.stem!r} cannot be imported. Choose another path.")
+    kind = (
+        importlib.import_module("workbench.saving.standalone.files").Standalone
+        if standalone
+        else _Live
+    )
+    files, before = (written := kind(module.name)).of(listed), written_before(module)
     for name, data in files.items() if not overwrite else ():
         there = module.parent / name
-        if there.exists() and _checksum(name, there.read_bytes()) not in (
+        if there.exists() and checksum(name, there.read_bytes()) not in (
             before.get(name),
-            _checksum(name, data),
+            checksum(name, data),
         ):
             why = (
                 "was edited since wb.save wrote it"
@@ -85,70 +93,52 @@ def save(
                 f"{display_path(str(module))} holds {', '.join(lost)}, which would be lost. Save "
                 "the ops together, choose another path, or pass overwrite=True."
             )
-    _replace(module, files, listed)  # type: ignore[arg-type]
-    for name, checksum in before.items():
+    _replace(module, files, written.verify)
+    for name, known in before.items():
         with contextlib.suppress(OSError):
-            ours = name not in files and name.startswith(f"{module.stem}.")
-            if ours and _checksum(name, (module.parent / name).read_bytes()) == checksum:
+            ours = name not in files and PurePosixPath(name).name.removeprefix("test_").startswith(
+                f"{module.stem}."
+            )
+            if ours and checksum(name, (module.parent / name).read_bytes()) == known:
                 (module.parent / name).unlink()
     return Saved(module.parent / name for name in reversed(files))
 
 
-class _Module:
+class _Live(Bundle):
+    """A module that defines the ops with the workbench."""
+
     def __init__(self, name: str) -> None:
-        self._name, self._stem = name, name.removesuffix(".py")
-        self._files: dict[str, bytes] = {}
-        self._script = OpScript(self._array, self._cpp, self._examples)
+        super().__init__(name)
+        self._script = OpScript(
+            lambda *given: self.array(self._script, *given), self._cpp, self._examples
+        )
 
     def of(self, ops: list[Op]) -> dict[str, bytes]:
-        """By name, with the module last."""
+        self._ops = ops
         for op in ops:
-            try:
+            with blaming(op, "be written as source"):
                 self._script.op(op)
-            except Unwritable as error:
-                raise UnsupportedError(
-                    f"[{op.name}] cannot be written as source: {error.args[0]}. Nothing was saved."
-                ) from None
         names = ", ".join(op.name.replace('"', "'").replace("\\", "/") for op in self._script.ops)
         if copies := [text(op.name) for op in self._script.ops if op not in ops]:
             note = "# These give way to ops of the same names in other files of the folder."
             self._script.blocks.insert(0, f"{note}\n{joined(f'{COPIES} = [', copies, ']')}")
         body = f'"""Ops: {names}."""\n\n{self._script.text()}'.encode()
-        files = self._files | {self._name: body}
-        sums = "".join(f"#   {_checksum(name, data)}  {name}\n" for name, data in files.items())
-        return files | {self._name: body + f"\n\n{_FOOTER}\n{sums}".encode()}
+        return with_footer(self.files | {self.name: body}, self.name)
 
-    def _add(self, label: str, suffix: str, data: bytes, folder: str = "") -> str:
-        """Return an expression for its path."""
-        label = "" if label == self._stem else "." + re.sub(r"\W+", "_", label).strip("_")
-        name = str(PurePosixPath(folder, f"{self._stem}{label}{suffix}"))
-        if self._files.setdefault(name, data) != data:
-            return self._add(f"{label}_{len(self._files)}", suffix, data, folder)
-        here = self._script.written(self) or self._script.reserve("HERE", self)
-        self._script.helper(f"{here} = {self._script.module('pathlib')}{_HERE}")
-        return f"{here} / {text(name)}"
-
-    def _array(self, array: Array, hint: str) -> str:
-        np.save(file := io.BytesIO(), array)
-        return f"{self._script.module('numpy')}.load({self._add(hint, '.npy', file.getvalue())})"
+    def verify(self, module: Path) -> None:
+        verifying.verify(module, self._ops)
 
     def _cpp(self, label: str, kernel: CppKernel) -> str:
         (name, source), *headers = kernel.cpp.files
         for header, content in headers:
-            if self._files.setdefault(header, content.encode()) != content.encode():
+            if self.files.setdefault(header, content.encode()) != content.encode():
                 raise Unwritable(f"two different headers are named {header}")
-        return self._add(label, ".cc", source.encode(), str(PurePosixPath(name).parent))
+        return self.add(
+            self._script, label, ".cc", source.encode(), str(PurePosixPath(name).parent)
+        )
 
     def _examples(self, op: Op) -> str:
-        return self._add(op.name, ".examples.safetensors", example_files.dumps(op))
-
-
-def _checksum(name: str, data: bytes) -> str:
-    """Of a text, without the footer and whatever its line endings are."""
-    if not name.endswith((".npy", ".safetensors")):
-        footer = re.escape(_FOOTER.encode()) + rb"\n(#   .*\n?)*"
-        data = re.sub(footer, b"", data.replace(b"\r\n", b"\n")).strip()
-    return hashlib.sha256(data).hexdigest()[:12]
+        return self.add(self._script, op.name, ".examples.safetensors", example_files.dumps(op))
 
 
 def _ops_in(source: str) -> set[str]:
@@ -156,17 +146,10 @@ def _ops_in(source: str) -> set[str]:
     return set(listed[1].split(", ")) if listed else set()
 
 
-def _written_before(module: Path) -> dict[str, str]:
-    footer = module.read_text("utf-8", "replace").partition(_FOOTER)[2] if module.is_file() else ""
-    return {
-        name: checksum for checksum, name in re.findall(r"^#   (\w+)  (.+)$", footer, re.MULTILINE)
-    }
-
-
-def _replace(module: Path, files: dict[str, bytes], ops: list[Op]) -> None:
+def _replace(module: Path, files: dict[str, bytes], verify: Callable[[Path], None]) -> None:
     with tempfile.TemporaryDirectory() as trial:
         _write(Path(trial), files)
-        verifying.verify(Path(trial, module.name), ops)
+        verify(Path(trial, module.name))
     module.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=module.parent, prefix=".") as folder:
         new, old, moved = Path(folder, "new"), Path(folder, "old"), dict[str, None]()
@@ -175,8 +158,8 @@ def _replace(module: Path, files: dict[str, bytes], ops: list[Op]) -> None:
         if steps[1:] and module.exists():
             # While its files are replaced one by one, the module reads a whole set of the new ones.
             _write(Path(folder, "whole"), files)
-            elsewhere = f"{_HERE} / {text(f'{Path(folder).name}/whole')}\n".encode()
-            steps.insert(0, (module.name, steps[-1][1].replace(f"{_HERE}\n".encode(), elsewhere)))
+            elsewhere = f"{HERE} / {text(f'{Path(folder).name}/whole')}\n".encode()
+            steps.insert(0, (module.name, steps[-1][1].replace(f"{HERE}\n".encode(), elsewhere)))
         try:
             for name, data in steps:
                 _write(new, {name: data})

@@ -29,6 +29,7 @@ def home_of(value: Any) -> tuple[str, str] | None:
 class Imports:
     def __init__(self) -> None:
         self._plain: set[tuple[str, str]] = set()
+        self._own: list[str] = []
         self._taken: defaultdict[str, set[str]] = defaultdict(set)
 
     def add(self, module: str, alias: str, name: str | None = None) -> None:
@@ -39,6 +40,14 @@ class Imports:
         else:
             plain = alias == module.partition(".")[0] and alias in sys.modules
             self._plain.add((module, f"import {module}" + ("" if plain else f" as {alias}")))
+
+    def add_plain(self, module: str) -> None:
+        """Add one that need not be installed here."""
+        self._plain.add((module, f"import {module}"))
+
+    def add_own(self, module: str, alias: str) -> None:
+        """Add one that a linter may take for part of the project, or not."""
+        self._own.append(f"import {module}" + f" as {alias}" * (alias != module))
 
     def __str__(self) -> str:
         lines = [(module, 0, line) for module, line in self._plain]
@@ -54,5 +63,7 @@ class Imports:
         if third := sections[2]:  # A linter may take the workbench for part of the project, or not.
             ours = [line for line in third if line.split()[1].partition(".")[0] == "workbench"]
             sections[2] = [line for line in third if line not in ours]
-            sections[3] = ["# isort: split", *ours] if sections[2] else ours
+            sections[3] = ["# isort: split", *ours] if sections[2] and ours else ours
+        for rank, line in enumerate(self._own, 4):
+            sections[rank] = ["# isort: split", line] if any(sections.values()) else [line]
         return "\n\n".join("\n".join(sections[rank]) for rank in sorted(sections) if sections[rank])

@@ -1,13 +1,16 @@
 """Writing values as Python expressions."""
 
+import base64
 import copyreg
 import dataclasses
 import enum
 import functools
+import io
 import math
 import pathlib
 import sys
 import textwrap
+import zlib
 from collections.abc import Callable, Iterable
 from types import MethodType, ModuleType, SimpleNamespace
 from typing import Any, Protocol
@@ -71,6 +74,14 @@ def joined(opening: str, items: Iterable[str], closing: str = ")") -> str:
 
 def text(value: str) -> str:
     return f'"{repr(value)[1:-1]}"' if '"' not in value and "'" not in value else repr(value)
+
+
+def packed(array: Array, module: Callable[[str], str]) -> str:
+    """Return an expression that holds the whole array. `module` imports one, and gives its name."""
+    np.save(file := io.BytesIO(), array)
+    encoded = base64.b64encode(zlib.compress(file.getvalue())).decode()
+    data = f'{module("zlib")}.decompress({module("base64")}.b64decode("{encoded}"))'
+    return f"{module('numpy')}.load({module('io')}.BytesIO({data}))"
 
 
 class Speller:

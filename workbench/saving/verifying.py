@@ -21,7 +21,7 @@ from workbench.runtime.examples import Example
 from workbench.schema.dtypes import is_inexact
 
 #: The CPU time that an op's examples may take. If they take more, they are not compared.
-_SECONDS = 60.0
+SECONDS = 60.0
 #: By label, what the examples of one op gave.
 Outcome = dict[str, Any]
 
@@ -68,23 +68,34 @@ def _is_close(expected: Any, found: Any) -> bool:
 
 def _repeatable_outcome(op: Op) -> Outcome:
     """Leave out what a second run gives differently, such as a time or a count of calls."""
-    program = op._program()
-    code, snapshot = program.definition.code, program.fingerprint.snapshot
-    used = (each for each in ("torch", "jax") if detection.uses(each, code, snapshot))
-    if any(map(isolation.cannot_fork, used)):
+    if not can_fork(op):
         first, second = _twice(op)
     else:
-        make = functools.partial(_in_fork, op)
+        make = functools.partial(in_fork, op)
         with isolation.Worker(make, spawn=False, tick=lambda: None) as worker:
             try:
-                first, second = worker.run(_twice, seconds=_SECONDS)
+                first, second = worker.run(_twice, seconds=SECONDS)
             except isolation.Lost:
                 return {}
     arrays = {label: each for label, each in first.items() if isinstance(each, np.ndarray)}
     return {label: each for label, each in arrays.items() if _is_close(each, second.get(label))}
 
 
-def _in_fork(op: Op) -> Op:
+def can_fork(op: Op) -> bool:
+    program = op._program()
+    code, snapshot, hosting = (
+        program.definition.code,
+        program.fingerprint.snapshot,
+        program.definition.hosting,
+    )
+    used = [each for each in ("torch", "jax") if detection.uses(each, code, snapshot)]
+    used += [each.arrays for each in program.definition.kernels.values()] + [
+        hosting and hosting.host.name
+    ]
+    return not any(map(isolation.cannot_fork, used))
+
+
+def in_fork(op: Op) -> Op:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # Its pool of threads is not forked.
     return op
@@ -96,7 +107,7 @@ def _twice(op: Op) -> tuple[Outcome, Outcome]:
 
 def _outcome(op: Op) -> Outcome:
     found = Outcome()
-    for number, example in enumerate(op._lineage.examples or _guessed(op), 1):
+    for number, example in enumerate(op._lineage.examples or guessed(op), 1):
         with looking.leaving_no_trace():
             random.seed(0)
             np.random.seed(0)
@@ -110,7 +121,7 @@ def _outcome(op: Op) -> Outcome:
     return found
 
 
-def _guessed(op: Op) -> list[Example]:
+def guessed(op: Op) -> list[Example]:
     definition = op._program().definition
     try:
         if definition.hosting:

@@ -52,7 +52,7 @@ def of_wrong_values(probe: InputProbe) -> str:
 
 
 def _misses_a_corner(for_upstream: Callable[[Callable[[Array], Array]], Array]) -> bool:
-    """Whether the first or the last of the upstream values has no effect."""
+    """True if the first or the last of the upstream values has no effect."""
 
     def only(place: int) -> Callable[[Array], Array]:
         return lambda u: np.asarray(np.arange(u.size) == place % u.size).reshape(u.shape)
@@ -61,7 +61,8 @@ def _misses_a_corner(for_upstream: Callable[[Callable[[Array], Array]], Array]) 
 
 
 def _factor(probe: InputProbe, gradient: Array) -> float | None:
-    """The ratio of the rule's slope to the true one, if it is the same in every direction."""
+    """Return the ratio of the rule's slope to the true one, if it is the same in every direction.
+    """
     rng = np.random.default_rng(0)
     slopes = [s for _ in range(6) if (s := probe.slope(probe.direction(rng), probe.steps[0]))]
     true = np.array([slope.value for slope in slopes])

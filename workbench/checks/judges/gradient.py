@@ -85,7 +85,7 @@ def _is_misshapen(raised: Raised) -> bool:
 
 
 def _no_backward(trial: Trial, kernel: str) -> Findings:
-    """No output has a gradient, as in an op for inference."""
+    """Yield a finding if no output has a gradient although one may be expected."""
     has_floats = any(y.dtype.kind not in "iub" for y in trial.plain(kernel).values.values())
     if not (has_floats and trial.wanted(kernel) and trial.is_example):
         return
@@ -98,7 +98,7 @@ def _no_backward(trial: Trial, kernel: str) -> Findings:
 
 
 def _against_the_truth(trial: Trial, kernel: str, run: Run) -> Findings:
-    """The truth is the standard's gradient where it has one, and else finite differences."""
+    """Compare with the standard's gradient where it has one, and else with finite differences."""
     standard = values.standard_for(trial, kernel) if trial.subject.runner.differentiates else None
     compared = standard and values.comparison(trial, "gradient", kernel, standard, run)
     expected = (compared.narrow or compared.truth) if compared else {}
@@ -298,7 +298,10 @@ def _experiments(trial: Trial, kernel: str, usual: Run) -> Findings:
 
 
 def _second_order(trial: Trial, kernel: str) -> Findings:
-    """A wrong second derivative or `jvp` is a remark, since few programs take one."""
+    """Yield a remark on a wrong second derivative or `jvp`.
+
+    Few programs take one, so it is no failure.
+    """
     runner = trial.subject.runner
     call, run = trial.widest(kernel) or (trial.call, trial.trained(kernel))
     spacing = numbers.epsilon(call.tensors.values())

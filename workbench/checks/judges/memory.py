@@ -41,7 +41,10 @@ def races(trial: Trial, kernel: str) -> Iterator[None]:
 
 
 def memory(trial: Trial, kernel: str) -> Iterator[Finding | None]:
-    """What it finds in native code is the end of the worker, which the search reports."""
+    """Yield accesses out of bounds, and results that depend on undefined memory.
+
+    What it finds in native code is the end of the worker, which the search reports.
+    """
     trained = trial.trained(kernel)
     if trial.reach.launches or trial.subject.can_overrun:
         yield None

@@ -25,7 +25,7 @@ _MOST_TO_DRAW = 256
 
 
 class Slope(NamedTuple):
-    """Of the outputs' sum, weighted by the upstream gradient."""
+    """A slope of the outputs' sum, weighted by the upstream gradient."""
 
     value: float
     #: It covers rounding, curvature, and any kink within the step.
@@ -76,7 +76,10 @@ class InputProbe:
 
     @cached_property
     def _reach(self) -> Array:
-        """A small element moves little, since it may be near an edge."""
+        """Return how far each element may be moved.
+
+        A small element moves little, since it may be near an edge.
+        """
         sizes = np.abs(widen(self.point))
         sizes = np.where(finite := np.isfinite(sizes), sizes, 0)
         typical = float(np.mean(sizes)) or 1.0
@@ -102,7 +105,7 @@ class InputProbe:
         return list(map(widen, outputs)) if is_alike else None
 
     def slope(self, direction: Array, step: float) -> Slope | None:
-        """None if the op is not defined on both sides."""
+        """Return the slope along a direction, or None if the op is not defined on both sides."""
         x, offset = widen(self.point), step * direction
         ends = [np.asarray(end, self.point.dtype) for end in (x + offset, x - offset)]
         above, below = self._at(ends[0]), self._at(ends[1])
@@ -127,7 +130,10 @@ class InputProbe:
         )
 
     def _true_spacing(self, *results: Array) -> float:
-        """An op may compute in float32 and only return float64."""
+        """Return the precision that the op really has.
+
+        An op may compute in float32 and only return float64.
+        """
         narrow = all(np.array_equal(each, each.astype(np.float32)) for each in results)
         return max(self.spacing, float(np.finfo(np.float32).eps) * narrow)
 
@@ -152,7 +158,7 @@ class InputProbe:
         return roughness <= max(steepest / 50, error / 1000)
 
     def numeric_gradient(self, step: float) -> Array | None:
-        """Element by element, so only for a small input."""
+        """Return finite differences for each element, which only a small input allows."""
         reach, found = np.abs(self.direction(np.random.default_rng(0))), np.zeros(self.point.shape)
         for at in np.ndindex(found.shape):
             unit = np.zeros(found.shape)

@@ -129,7 +129,10 @@ def beyond_rounding(
 
 
 def _against_noise(trial: Trial, kernel: str, one: Run, other: Run, how: str) -> Finding | None:
-    """The op's own wider results and spread are of no use here, since those may be as random."""
+    """Compare two runs, allowing for rounding.
+
+    The op's own wider results and spread are of no use here, since those may be as random.
+    """
     comparison = Comparison(
         trial, "determinism", functools.partial(_only, trial, one), ("", ""), slack=4
     )
@@ -149,7 +152,10 @@ def _only(trial: Trial, run: Run, call: Call) -> Results | None:
 
 
 def determinism(trial: Trial, kernel: str) -> Findings:
-    """Outside a thorough trial the trained run is dirty, and any difference leads to one."""
+    """Yield a finding if equal calls differ.
+
+    Outside a thorough trial the trained run is dirty, and any difference leads to one.
+    """
     plain, trained = trial.plain(kernel), trial.trained(kernel)
     yield None
     if not trial.is_thorough:
@@ -189,7 +195,10 @@ def _is_steady(trial: Trial, kernel: str, one: Run, other: Run, label: str) -> b
 
 
 def _stale_cache(trial: Trial, kernel: str) -> Findings:
-    """A class whose equal calls agree, and that a plain function describes, only caches."""
+    """Look for a result that an instance has kept from an earlier call.
+
+    A class whose equal calls agree, and that a plain function describes, only caches.
+    """
     subject, call = trial.subject, trial.call
     if not (subject.has_reference and subject.runner.program.definition.is_class):
         return

@@ -111,7 +111,10 @@ def _untuned(trial: Trial, kernel: str, run: Run, call: Call) -> Results | None:
 
 
 def _dtypes(trial: Trial, actual: Results, expected: Results, sides: tuple[str, str]) -> Findings:
-    """A narrower float or another integer type fails. A wider float is a remark."""
+    """Compare the results' dtypes.
+
+    A narrower float or another integer type fails. A wider float is a remark.
+    """
     inputs = [each.dtype for each in trial.call.tensors.values()]
     for label, want in expected.items():
         got = actual.get(label, want)
@@ -145,7 +148,10 @@ def _is_always(trial: Trial, label: str, want: Array) -> bool:
 
 
 def precision(trial: Trial, kernel: str) -> Findings:
-    """Where there is a standard, an op that is near it is as precise as it has to be."""
+    """Yield the results that lose too much to rounding.
+
+    Where there is a standard, an op that is near it is as precise as it has to be.
+    """
     plain, trained = trial.plain(kernel), trial.trained(kernel)
     actual = {k: v for k, v in (trained.results | plain.values).items() if is_inexact(v.dtype)}
     if not (actual and trial.wider) or plain.is_random:
@@ -231,7 +237,10 @@ def is_excused(compared: Comparison, kernel: str, found: Finding) -> bool:
 
 
 def _drifts_away_from_zero(trial: Trial, kernel: str, label: str) -> bool:
-    """Near zero, an op may mean to depend on the dtype, by guarding with its epsilon."""
+    """True if the drift stays when inputs near zero are moved away from it.
+
+    Near zero, an op may mean to depend on the dtype, by guarding with its epsilon.
+    """
     least = min(1.0, trial.scales.input / 4)
 
     def pushed(tensor: Tensor) -> Tensor:
@@ -263,7 +272,9 @@ def layout(trial: Trial, kernel: str) -> Findings:
 
 
 def nonfinite(trial: Trial, kernel: str) -> Findings:
-    """Most differences can be defended on both sides, and are remarks.
+    """Compare the results for inputs with NaN or infinity.
+
+    Most differences can be defended on both sides, and are remarks.
 
     Two cannot: one on masked scores, and one from a reference that singles NaN out.
     """

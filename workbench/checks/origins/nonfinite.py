@@ -28,7 +28,7 @@ from workbench.schema.dtypes import Array
 
 
 def first_nonfinite(trial: Trial, kernel: str, wanted: Mapping[str, Array]) -> Place | None:
-    """`wanted` has, by result, the elements to explain."""
+    """Return the place of that step, if any. `wanted` has, by result, the elements to explain."""
 
     def run(kept: float, of_infinities: bool) -> tuple[Repairs, Array]:
         repairs = Repairs(kept, of_infinities=of_infinities)

@@ -25,7 +25,7 @@ def of_values(got: Array, want: Array, wrong: Array) -> Iterator[str]:
         return
 
     def explains(guess: Array, where: Array = wrong) -> bool:
-        """Most of the wrong values have to be much nearer to the guess than to the right ones."""
+        """True if most wrong values are much nearer to the guess than to the right ones."""
         errors, sizes = np.abs(got - guess)[where], np.abs(got[where])
         allowed = np.minimum(near * (sizes + sizes.mean()), np.abs(got - want)[where] / 8)
         return bool(np.mean(errors <= allowed) > 0.95)
@@ -76,7 +76,10 @@ def _span(places: Array, wrong: Array) -> tuple[int, int, int] | None:
 
 
 def of_programs(programs: tuple[Array, ...], wrong: Array) -> Iterator[str]:
-    """`programs` has, for each axis of the grid, the id that stored each element."""
+    """Yield the runs of programs that the wrong elements keep to.
+
+    `programs` has, for each axis of the grid, the id that stored each element.
+    """
     for axis, ids in enumerate(programs):
         if span := _span(ids, wrong):
             low, high, last = span
@@ -89,7 +92,10 @@ def of_programs(programs: tuple[Array, ...], wrong: Array) -> Iterator[str]:
 
 
 def of_axes(wrong: Array, blocks: Collection[int], *, spans: bool = True) -> Iterator[str]:
-    """`blocks` are the lengths of the kernel's ranges. `spans` allows for any run of indices."""
+    """Yield the indices that the wrong elements keep to.
+
+    `blocks` are the lengths of the kernel's ranges. `spans` allows for any run of indices.
+    """
     for axis in range(wrong.ndim):
         if span := _span(_along(wrong.shape, axis), wrong):
             low, high, last = span

@@ -24,12 +24,12 @@ class Edit:
 
     @property
     def slot(self) -> object:
-        """A case has one edit for each."""
+        """What the edit changes. A case has at most one edit for each slot."""
         return self.topic
 
     @property
     def topic(self) -> object:
-        """Failures that need edits on the same topics are taken to have one cause."""
+        """What the edit is about. Failures that need edits on the same topics have one cause."""
         return type(self)
 
     def apply(self, draft: Draft) -> None:

@@ -32,7 +32,8 @@ MOST_BYTES = 2**30
 
 @dataclass
 class Family:
-    """It is plain data, which goes to the worker with each case."""
+    """An example with what is known about it, as plain data that goes to the worker with each case.
+    """
 
     #: That of its example. None if the user's `inputs` function makes its calls.
     index: int | None
@@ -62,7 +63,8 @@ def spell_parameters(subject: Subject, case: Case) -> str:
 
 
 def _made(subject: Subject, family: Family, case: Case) -> Call | None:
-    """None if it takes too much memory."""
+    """Return the call that the user's `inputs` function makes, or None if it takes too much memory.
+    """
     assert subject.make
     random.seed(family.seed), np.random.seed(family.seed % 2**32)
     if torch := sys.modules.get("torch"):
@@ -105,7 +107,7 @@ def call_of(
 
 
 def portable_call(subject: Subject, family: Family, case: Case) -> Call | None:
-    """The caller has the op's own module already."""
+    """Build the call without the op's own module, which the caller has already."""
     call, hosting = call_of(subject, family, case), subject.runner.program.definition.hosting
     return (
         call

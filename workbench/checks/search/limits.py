@@ -144,7 +144,10 @@ def probe(subject: Subject, family: Family, base: Case, tie: Tie) -> Limits:
 
 
 def _turns(plans: dict[int, tuple[Call, Plan]]) -> list[int]:
-    """A plan changes where a number stops growing, or a kernel, a flag or a branch is new."""
+    """Return the sizes at which the wrapper's plan changes.
+
+    A plan changes where a number stops growing, or a kernel, a flag or a branch is new.
+    """
     found, growing = [], set[object]()
     for (_, (_, old)), (size, (call, new)) in itertools.pairwise(plans.items()):
         before, after = old.numbers(), new.numbers()

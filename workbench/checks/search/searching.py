@@ -82,7 +82,7 @@ def _in_turn(streams: Iterable[Steps]) -> None:
 
 
 class _Search:
-    """Of one example, which is tried at once."""
+    """The search from one example, which is itself tried at once."""
 
     def __init__(
         self, explorer: Explorer, family: Family, effort: float, progress: Progress
@@ -184,7 +184,7 @@ class _Search:
         return outcome
 
     def run(self, share: float) -> None:
-        """`share` is of all the work."""
+        """Search, with that share of the whole check's work."""
         explorer, first, family = self._explorer, self._first, self.family
         survey = Survey(explorer, family, self.example, first)
         whole = self._effort * (
@@ -250,7 +250,7 @@ class _Search:
         return options[self._rng.integers(len(options))]
 
     def _combine(self, survey: Survey, proposer: Proposer) -> None:
-        """Two or three edits at once, often on a case that reached something new."""
+        """Try two or three edits at once, often on a case that reached something new."""
         topics = [topic for topic, edits in self._pool.items() if type(edits[0]) is not Resize]
         options = sum(len(self._pool[each]) for each in topics if isinstance(each, str | tuple))
         count = min(300, 25 + 6 * options + 60 * self.family.has_reference) * self._effort
@@ -273,6 +273,9 @@ class _Search:
 
 
 def _fits_together(case: Case) -> bool:
-    """Extreme values are known to be fair only in the dtype, and with the company, they had."""
+    """True if the case's edits may be combined.
+
+    Extreme values are known to be fair only in the dtype, and with the company, they had.
+    """
     is_extreme = any(each.style in EXTREME for each in case.of(Refill)) or bool(case.of(Push))
     return not (is_extreme and (case.of(Cast) or case.of(Plant)))

@@ -120,7 +120,10 @@ class Survey:
         self._probes.clear()
 
     def _find_untied(self) -> None:
-        """A module's array that the reference does not use has to keep its values."""
+        """Find the module's arrays that the reference does not use.
+
+        Those have to keep their values.
+        """
         family, runner = self.family, self.subject.runner
         own = (
             [k for k, t in self.example.tensors.items() if t.is_own] if family.has_reference else []
@@ -238,7 +241,10 @@ class Survey:
                 self._set_domain(label, domain)
 
     def _may_repeat(self, label: str, outer: int) -> bool:
-        """Equal indices are outside a scatter's domain, since all but one write would be lost."""
+        """True if an array of indices may have equal ones.
+
+        Equal indices are outside a scatter's domain, since all but one write would be lost.
+        """
         equal = Refill((label,), "equal")
         outcome = self.probe(self.base.plus(equal))
         if not outcome.is_valid or self.digest(equal) is None:
@@ -260,7 +266,9 @@ class Survey:
         )
 
     def _find_axes(self) -> None:
-        """An axis means the same when it is counted from the other end."""
+        """Find the integers that are axes: those that mean the same when counted from the other
+        end.
+        """
         for name, value in self.example.constants.items() if self.family.index is not None else ():
             values = value if isinstance(value, list | tuple) else [value]
             if not (values and all(type(v) is int for v in values)) or any(

@@ -59,7 +59,10 @@ class Ties:
         return outcome.is_valid and all(each.key in known for each in outcome.failures)
 
     def _takes(self, outcome: Outcome) -> bool:
-        """With no judge, a bare kernel has to work or to be told of the change."""
+        """True if the op takes a change of sizes.
+
+        With no judge, a bare kernel has to work or to be told of the change.
+        """
         if not outcome.is_valid or self._is_sound(outcome):
             return outcome.is_valid
         return bool(self._judge) or outcome.reach.integers != self._probe(self.base).reach.integers
@@ -127,7 +130,10 @@ class Ties:
         )
 
     def _may_resize(self, axes: list[Dim], size: int) -> bool:
-        """A module's size can change only if its attributes show all that depends on that size."""
+        """True if that dimension may be changed.
+
+        A module's size can change only if its attributes show all that depends on that size.
+        """
         tensors = self._example.tensors
         if not any(tensors[label].is_own for label, _ in axes):
             return True

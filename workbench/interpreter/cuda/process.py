@@ -73,7 +73,10 @@ def _replacements(stack: contextlib.ExitStack) -> Iterator[Replacement]:
 
 
 def _is_on_host(tensor: Any) -> bool:
-    """Where the mode is off, as in a custom op before PyTorch 2.12, tensors get no marks."""
+    """True if a GPU could not reach the tensor.
+
+    Where the mode is off, as in a custom op before PyTorch 2.12, tensors get no marks.
+    """
     if state.thread.call or placement.is_on_gpu(tensor) or placement.is_pinned(tensor):
         return False
     return bool(tensor.numel() and not tensor.is_meta and tensors.is_entered())
@@ -91,7 +94,7 @@ def _restore(storage: Any, location: str) -> Any:
 
 
 def _threads() -> Iterator[Replacement]:
-    """Each thread has its own stack of modes."""
+    """Yield what puts the mode on each new thread, which has its own stack of modes."""
     start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def starting(thread: threading.Thread) -> None:
@@ -134,7 +137,7 @@ def _backward_passes() -> Iterator[Replacement]:
 
 
 def _custom_ops() -> Iterator[Replacement]:
-    """A kernel that is registered from Python for CUDA has to be found under the CPU's key."""
+    """Yield what registers a custom op's Python kernel for CUDA under the CPU's key."""
     register, tables = torch.library.Library.impl, dict[object, dict[str, Any]]()
 
     def registering(
@@ -178,7 +181,10 @@ def _refusals() -> Iterator[Replacement]:
 
 
 def _compiler(stack: contextlib.ExitStack) -> Replacement:
-    """Inductor needs a real device to compile for, so compiled code runs as it is written."""
+    """Return the replacement of `torch.compile`.
+
+    Inductor needs a real device to compile for, so compiled code runs as it is written.
+    """
     original, stance = torch.compile, list[Any]()
 
     def run_eagerly() -> None:

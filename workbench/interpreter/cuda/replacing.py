@@ -99,7 +99,7 @@ def _interpreting(original: Any, interpret: Callable[..., Any]) -> Any:
 
 
 def _autocasting() -> Iterator[Replacement]:
-    """CUDA's autocast switches the CPU's too, which is the one that acts on these tensors."""
+    """Yield what makes CUDA's autocast switch the CPU's too, which acts on these tensors."""
     kind = torch.amp.autocast_mode.autocast
     enter, leave = kind.__enter__, kind.__exit__
 
@@ -123,7 +123,8 @@ def _autocasting() -> Iterator[Replacement]:
 
 
 def _default_device() -> Replacement:
-    """PyTorch keeps its mode for the default device below all others."""
+    """Return the replacement for the default device's mode, which PyTorch keeps below all others.
+    """
     from torch.utils._device import DeviceContext, _device_constructors
 
     original = DeviceContext.__torch_function__
@@ -162,7 +163,10 @@ COMMON = Replaced(_common)
 
 @contextlib.contextmanager
 def for_one_call(device: str) -> Iterator[None]:
-    """On a machine with a GPU, only the launches on CPU tensors are simulated."""
+    """Simulate a GPU for one call of an op.
+
+    On a machine with a GPU, only the launches on CPU tensors are simulated.
+    """
     outer = state.thread.call
     is_real = not state.whole and device == "cpu" and state.has_real_gpu()
     with COMMON, tensors.entered():

@@ -65,7 +65,7 @@ def _reset_peak(*_: Any, **__: Any) -> None:
 
 
 def _seed(seed: int) -> None:
-    """The GPU draws from the CPU's generator."""
+    """Seed the CPU's generator, from which the simulated GPU draws."""
     torch.default_generator.manual_seed(seed)
     COUNTER.manual_seed(seed)
 

@@ -37,7 +37,10 @@ def active() -> Simulation | None:
 
 
 def is_shown_to(frame: FrameType) -> bool:
-    """In one call, PyTorch's and the workbench's own code see the tensors as they are."""
+    """True if that code sees the simulation.
+
+    In one call, PyTorch's and the workbench's own code see the tensors as they are.
+    """
     if (simulation := thread.call or whole) is None or simulation.tracks:
         return simulation is not None
     name = str(frame.f_globals.get("__name__"))

@@ -138,7 +138,7 @@ def _is_half(value: Any) -> bool:
 
 
 def _fill(tensor: Any) -> None:
-    """With all bits set, every kind of float is NaN."""
+    """Fill new memory with a pattern. With all bits set, every kind of float is NaN."""
     if tensor.layout is torch.strided and tensor.dtype is not torch.bool:
         tensor.untyped_storage().fill_(
             0xFF if tensor.is_floating_point() or tensor.is_complex() else 0x47
@@ -146,7 +146,10 @@ def _fill(tensor: Any) -> None:
 
 
 def _run(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A mode is off inside what it handles, but a custom op's Python has to see the GPU too."""
+    """Call the function.
+
+    A mode is off inside what it handles, but a custom op's Python has to see the GPU too.
+    """
     try:
         if _REDISPATCH and _is_custom_op(function):
             with AsIfCuda():
@@ -222,7 +225,7 @@ def _repr(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[s
 
 
 def _grad(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Autograd makes gradients out of any mode's sight. Each is where its tensor is."""
+    """Mark each gradient as being where its tensor is, since autograd makes them out of sight."""
     found = function(*args, **kwargs)
     if not simulation.tracks:
         return found

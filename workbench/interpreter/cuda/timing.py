@@ -30,7 +30,7 @@ class Event:
         return True
 
     def synchronize(self, *_: Any, **__: Any) -> None:
-        """There is nothing to wait for."""
+        """Do nothing, since there is nothing to wait for."""
 
     wait = synchronize
 
@@ -74,7 +74,7 @@ def do_bench(
     return_mode: str = "mean",
     **_: Any,
 ) -> Any:
-    """In place of Triton's. It makes the call once."""
+    """Stand in for Triton's, and make the call once."""
     for each in grad_to_none or ():
         each.grad = None
     start = Event()

@@ -76,7 +76,7 @@ def arguments(p: Proposer) -> Steps:
 
 
 def ranks(p: Proposer) -> Steps:
-    """Only where the reference treats the new dimension as it treats the others."""
+    """Try other ranks, where the reference treats the new dimension as it treats the others."""
     survey, rank, tensors = p.survey, p.survey.rank, p.example.tensors
     if not (p.has_reference and p.inputs):
         return

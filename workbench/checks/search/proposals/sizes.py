@@ -53,7 +53,10 @@ def _longest(p: Proposer, tie: Tie) -> Case | None:
 
 
 def _along(p: Proposer, long: Case, tie: Tie) -> Steps:
-    """A long dimension is where sums drift, and where a whole block can be masked."""
+    """Try one size of one dimension.
+
+    A long dimension is where sums drift, and where a whole block can be masked.
+    """
     halves = [name for name in p.runner.dtypes if name.endswith("16")]
     casts = [[p.cast(name)] for name in halves[::-1] if p.reals] or [[]]
     yield p.attempt(long, *casts[0], Refill((), "equal"))
@@ -88,7 +91,7 @@ def around_blocks(p: Proposer, tie: Tie, *edits: Edit, blocks: Iterable[int] = (
 
 
 def together(p: Proposer) -> Steps:
-    """Squares, where a transposed result has the right shape, and grids of several tiles."""
+    """Try squares, where a transposed result has the right shape, and grids of several tiles."""
     for size in (4, 1, 2) if len(p.ran) > 1 else ():
         yield p.attempt(p.several(size))
     if block := min(max(p.reach.blocks, default=0), 128):

@@ -31,7 +31,7 @@ def styles_of_each(p: Proposer) -> Steps:
 
 
 def planted(p: Proposer) -> Steps:
-    """Data with the very numbers that the code tests for, and with NaN and infinities."""
+    """Try data with the very numbers that the code tests for, and with NaN and infinities."""
     limits = [v for v in p.example.constants.values() if type(v) is float and v * 1024 % 1 == 0]
     for label in p.floats[:2]:
         domain = p.family.domains[label]
@@ -116,7 +116,7 @@ def integers(p: Proposer, label: str) -> Steps:
 
 
 def _larger_counts(p: Proposer, domain: Integers) -> Steps:
-    """As of experts or nodes, with ids past 8 bits, and products of ids past 32."""
+    """Try counts, as of experts or nodes, with ids past 8 bits and products of ids past 32."""
     for name, place in (dims[0] for dims in domain.bounds):
         if place == -1 and not any((name, place) in tie.dims for tie in p.ran):
             for count in (200, 3000, 100_000):

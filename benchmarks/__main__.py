@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 SUITES = ("calls", "reloading", "graphs", "kernels", "dialects", "checking", "views", "exports")
-SUITES += ("frameworks", "interpreter", "models", "layers")
+SUITES += ("frameworks", "interpreter", "simulation", "debugger", "standalone", "models", "layers")
 
 
 def main(names: list[str]) -> None:

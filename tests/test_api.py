@@ -1,5 +1,7 @@
 """Programs are written against these names and signatures, so lines are only ever added."""
 
+import ast
+import graphlib
 import importlib
 import inspect
 import pickle
@@ -79,3 +81,25 @@ def test_the_reference_and_the_docstrings_cover_it():
         assert f"`wb.{name}" in reference and value.__doc__, name
         for member in members(value) if isinstance(value, type) else ():
             assert re.search(rf"`(wb\.)?{member}\b", reference), f"{name}.{member}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count. Those that are only for annotations do not."""
+    root = HERE.parent
+    files = {
+        ".".join(each.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): each
+        for each in (root / "workbench").rglob("*.py")
+    }
+
+    def imports(node):
+        if isinstance(node, ast.ImportFrom):
+            named = (f"{node.module}.{each.name}" for each in node.names)
+            yield from (each if each in files else node.module for each in named)
+        elif not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)):
+            yield from (name for each in ast.iter_child_nodes(node) for name in imports(each))
+
+    graph = {
+        name: {*imports(ast.parse(file.read_text()))} - {"workbench"}
+        for name, file in files.items()
+    }
+    assert {*graphlib.TopologicalSorter(graph).static_order()} >= files.keys()

@@ -3,8 +3,8 @@
 import copy
 import io
 import runpy
-import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -79,11 +79,8 @@ def test_a_fault_is_raised_at_the_kernels_line_on_any_thread(k):
         k.unmasked(torch.ones(70, device="cuda"))
     last = caught.traceback[-1]
     assert last.name == "scale_kernel" and "tl.load" in str(last.statement)
-    errors = []
-    thread = threading.Thread(target=lambda: errors.append(pytest.raises(wb.CrashError, k.race)))
-    thread.start()
-    thread.join()
-    assert "program 0 writes" in str(errors[0].value)
+    with ThreadPoolExecutor() as pool, pytest.raises(wb.CrashError, match="program 0 writes"):
+        pool.submit(k.race).result()
 
 
 def test_a_check_and_its_reproducer_use_the_simulation(k, python):

@@ -1,7 +1,6 @@
 """What a card is made of. Its strings are always plain text, which a renderer escapes."""
 
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
 from typing import NamedTuple
 
 
@@ -116,24 +115,3 @@ class Card(NamedTuple):
     #: Empty ones are left out.
     fields: Mapping[str, Value] = {}
     body: Value = ""
-
-
-class Shown:
-    """An object that shows itself as a card."""
-
-    def _card(self) -> Card:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        from workbench.cards import plain
-
-        return plain.card(self._card())
-
-    def _repr_html_(self) -> str:
-        from workbench.cards import html
-
-        return html.card(self._card())
-
-    def _display_(self) -> object:
-        """For marimo, which would otherwise show a list or a mapping as its items."""
-        return SimpleNamespace(_mime_=lambda: ("text/html", str(self._repr_html_())))

@@ -35,7 +35,8 @@ class Origin(NamedTuple):
             return where
         program = self.program[0] if len(self.program) == 1 else self.program
         tuned = self.configuration and f" with {self.configuration}"
-        return f"by program {program} of launch {self.launch}, {self.kernel}{tuned} for the {self.gpu}, {where}"
+        launch = f"launch {self.launch}, {self.kernel}{tuned} for the {self.gpu}"
+        return f"by program {program} of {launch}, {where}"
 
     def to_dict(self) -> dict[str, Any]:
         program = None if self.launch is None else [*self.program, 0, 0][:3]

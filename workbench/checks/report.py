@@ -14,7 +14,8 @@ from workbench.calls.call import Call
 from workbench.calls.numbers import differences, spell_number, widen
 from workbench.calls.runner import Arguments, Runner
 from workbench.cards import html, plain
-from workbench.cards.model import Card, Code, Columns, Entries, HeatMap, Shown, Stack, Tags, Value
+from workbench.cards.model import Card, Code, Columns, Entries, HeatMap, Stack, Tags, Value
+from workbench.cards.shown import Shown
 from workbench.checks import reproducer
 from workbench.checks.coverage import Coverage
 from workbench.checks.findings import Finding, Scales

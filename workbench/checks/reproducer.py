@@ -94,8 +94,7 @@ class _Script(OpScript):
         return name
 
     def _unless_live(self, op: Op) -> str:
-        """Write the op under a condition, so that in its notebook the script checks the live one.
-        """
+        """Write the op under a condition, so that in its notebook the live one is checked."""
         start, registry = len(self.blocks), f"{self.module('workbench')}.registry"
         try:
             name = str(super().op(op))

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -150,4 +150,4 @@ def _unpack(packed: tuple[Any, ...], simulated: gpus.Gpu | None) -> Subject:
     op, ((reference, make, carried), (hides, examples, *rest)) = copies.unpack(packed)
     runner = runner_for(op, op._program(), reference, **carried)
     runner.hides_launches = hides
-    return Subject(runner, examples, make, *rest, simulated=simulated)
+    return replace(Subject(runner, examples, make, *rest), simulated=simulated)

@@ -48,8 +48,7 @@ def spell_place(file: str, line: int | None) -> str:
 
 @functools.cache
 def _jumps(code: CodeType, file: str) -> dict[int, tuple[str, int, bool]]:
-    """Return, by the offset of each conditional jump, its place, its target and if it is a guard.
-    """
+    """Return each conditional jump's place, target and whether it is a guard, by its offset."""
     steps = list(dis.get_instructions(code))
 
     def raises(offset: int) -> bool:

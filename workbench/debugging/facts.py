@@ -55,8 +55,8 @@ class Overview(NamedTuple):
 class Wrong(NamedTuple):
     label: str
     message: str
-    #: Of the worst element.
-    index: tuple[int, ...]
+    #: The index of the element that differs most.
+    worst: tuple[int, ...]
 
 
 class Plane(NamedTuple):

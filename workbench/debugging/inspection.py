@@ -70,7 +70,7 @@ class Inspection:
         seed: int = 0,
         scales: Scales = Scales(),  # noqa: B008
     ) -> None:
-        """With no call, it is the subject's last example. With no kernel, the one that calls run."""
+        """By default, the call is the last example, and the kernel is the one that calls run."""
         self.subject, self._kernel, self._more = subject, kernel, (seed, scales)
         self._call = call or _example_of(subject)
         self._code = _following(target), _following(reference)

@@ -118,13 +118,13 @@ class Session:
         return list(map(self._wrong, self._findings.values()))
 
     def _wrong(self, finding: Finding) -> Wrong:
-        if finding.wrong is None:
+        if (wrong := finding.wrong) is None:
             return Wrong(finding.key, message_of(finding), ())
         if self._tracked and not self._run.backward_error:
             from workbench.checks.origins.locating import located
 
             finding = located(self._trial, self._kernel, finding, self._tracked)
-        errors = np.where(finding.wrong, differences(*finding.arrays.values()), -1)
+        errors = np.where(wrong, differences(*finding.arrays.values()), -1)
         index = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
         return Wrong(finding.key, message_of(finding), index)
 

@@ -26,13 +26,15 @@ def spell_bytes(size: float) -> str:
 
 
 def spell_launch(index: int, launch: Launched) -> str:
-    return f"{index}: {launch.kernel}, {'backward' if launch.is_backward else 'forward'}, grid {launch.grid}"
+    phase = "backward" if launch.is_backward else "forward"
+    return f"{index}: {launch.kernel}, {phase}, grid {launch.grid}"
 
 
 def spell_place(place: Place, launches: list[Launched]) -> str:
     if place.launch is None:
         return f"at {place.line}"
-    return f"by program {(*place.program, 0, 0)[:3]} of launch {place.launch}, {launches[place.launch].kernel}, at {place.line}"
+    launch = f"launch {place.launch}, {launches[place.launch].kernel}"
+    return f"by program {(*place.program, 0, 0)[:3]} of {launch}, at {place.line}"
 
 
 def traffic(launch: Launched) -> Stack:
@@ -44,7 +46,8 @@ def traffic(launch: Launched) -> Stack:
         for t in launch.traffic
     ]
     dots = (
-        f"{number:,} tl.dot of {'x'.join(map(str, sizes))} in {element}: {2 * number * math.prod(sizes):,} operations."
+        f"{number:,} tl.dot of {'x'.join(map(str, sizes))} in {element}: "
+        f"{2 * number * math.prod(sizes):,} operations."
         for (sizes, element), number in launch.dots.items()
     )
     return Stack(

@@ -32,6 +32,12 @@ def _dashboard(bench: Any) -> Any:
     return dashboard_of(bench)
 
 
+def _workbench() -> Any:
+    from workbench.live.workbench import Workbench
+
+    return Workbench()
+
+
 def _debugger(failed: Any) -> Any:
     from workbench.views.debugger.view import debugger_of
 
@@ -43,6 +49,7 @@ def install() -> None:
     extensions.readers["_py_kernel.py"] = _oneflow
     extensions.views["dashboard"] = _dashboard
     extensions.views["debugger"] = _debugger
+    extensions.makers["workbench"] = _workbench
     if os.environ.pop(CHECKING, None):
         extensions.before_ending.append(_remember)
     moved.install()

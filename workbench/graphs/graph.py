@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection
 from typing import Any, Self
 
 from workbench import _native, errors
-from workbench.cards.model import Card, Shown
+from workbench.cards.model import Card
+from workbench.cards.shown import Shown
 from workbench.errors import CallError, StaleError
 from workbench.graphs import globals
 from workbench.graphs.gradients import GraphPullback, Tape

@@ -2,29 +2,26 @@
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.code.digests import digest
-from workbench.hosted import layout as layouts, trees
+from workbench.hosted import layout as layouts, trees, twin_ops
 from workbench.hosted.target import Bound, Target
-from workbench.hosted.twins import Twin, calling_with
+from workbench.hosted.twins import Twin
 from workbench.interpreter.detection import interpreted
 from workbench.live.op import OnBackend
 from workbench.runtime.program import Program
 
-if TYPE_CHECKING:
-    from workbench.hosted.hosting import Hosting
-
 _MOST_TWINS = 64
 
 
-def make(hosting: "Hosting", program: Program, target: Target, kernel: str) -> Callable[..., Any]:
-    host = hosting.host
+def make(program: Program, target: Target, kernel: str) -> Callable[..., Any]:
+    host = target.host
     as_written = kernel not in program.definition.added and "backward" not in target.rules
     if as_written and kernel not in target.triton:
         function = host.marked(host.callable(target.code), program.fingerprint)
     else:
-        call = _Call(hosting, program, target, kernel, as_written=as_written)
+        call = _Call(program, target, kernel, as_written=as_written)
         direct = host.callable(target.code) if as_written else None
         function = host.traceable(target, call, program.fingerprint.digest, direct)
     if not target.is_method:
@@ -43,10 +40,8 @@ def make(hosting: "Hosting", program: Program, target: Target, kernel: str) -> C
 class _Call:
     """A kernel that the library can run is called as it is, and any other through a twin."""
 
-    def __init__(
-        self, hosting: "Hosting", program: Program, target: Target, kernel: str, *, as_written: bool
-    ) -> None:
-        self._hosting, self._program, self._target = hosting, weakref.proxy(program), target
+    def __init__(self, program: Program, target: Target, kernel: str, *, as_written: bool) -> None:
+        self._program, self._target = weakref.proxy(program), target
         self._kernel, self._as_written = kernel, as_written
         library = target.kernels.get(kernel, (None, ""))[1]
         self._is_own = library == target.host.name or kernel not in program.definition.added
@@ -74,10 +69,10 @@ class _Call:
         if key not in self._exported:
             if len(self._exported) >= _MOST_TWINS:
                 self._exported.clear()
-            twin = self._hosting.make_twin(self._program, target, layout, inputs, "call")
-            op = self._hosting.register(twin, self._program)
+            twin = twin_ops.make_twin(self._program, target, layout, inputs, "call")
+            op = twin_ops.register([(twin, self._program)])
             self._exported[key] = twin, host.export(OnBackend(op, self._kernel))
         twin, function = self._exported[key]
-        with calling_with(() if traced else inputs):
+        with twin_ops.calling_with(() if traced else inputs):
             outputs = function(*inputs, **values)
         return trees.join(twin.result, iter(outputs))

@@ -9,19 +9,15 @@ import numpy as np
 
 from workbench import libraries
 from workbench.errors import CallError, DefinitionError, suggest
-from workbench.hosted import entries, hosts, layout as layouts, trees, twins
-from workbench.hosted.layout import Layout
+from workbench.hosted import entries, hosts, layout as layouts, trees, twin_ops
 from workbench.hosted.op import HostedOp
 from workbench.hosted.target import FIRST, Bound, Target
 from workbench.hosted.twins import Twin
 from workbench.interpreter.detection import uses_triton
 from workbench.live.op import Op
-from workbench.live.workbench import Workbench
 from workbench.runtime.definition import Definition
 from workbench.runtime.examples import Example, KeptExample
-from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.instance import Instance
-from workbench.runtime.lineage import Step
 from workbench.runtime.program import Program
 
 
@@ -92,9 +88,7 @@ class Hosting:
     def entry(self, program: Program, kernel: str, code: Any = None) -> Callable[..., Any]:
         """Return the function that runs that kernel. `code` is a copy of its module to run on."""
         self.was_called, target = True, self.target_of(program)
-        return entries.make(
-            self, program, target if code is None else replace(target, code=code), kernel
-        )
+        return entries.make(program, target if code is None else replace(target, code=code), kernel)
 
     def vjp(
         self, program: Program, kernel: str, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -138,29 +132,6 @@ class Hosting:
         copy = self.host.copy_all
         return Example(args, kwargs, copy, functools.partial(copy, detached=True))
 
-    def make_twin(
-        self, program: Program, target: Target, layout: Layout, inputs: Sequence[Any], purpose: str
-    ) -> Twin:
-        host = self.host
-        declared, _ = host.may_write(target.code, layout.templates)
-        roots = [trees.unused(name, ()) for name in (*declared, *target.mutates)]
-        nested = tuple(
-            f"{name}_" for name in roots if type(layout.templates.get(name)) is trees.Branch
-        )
-        mutated = frozenset(
-            name for name in layout.inputs if name in roots or name.startswith(nested)
-        )
-        return Twin(
-            target,
-            layout,
-            {name: k if k.launches else None for name, k in program.definition.kernels.items()},
-            layout.attributes(),
-            mutated,
-            frozenset(trees.unused(n, ()) for n in host.state(target.code, layout.templates)),
-            next(map(host.device, inputs), None),
-            purpose,
-        )
-
     def twin(self, program: Program, example: Example) -> tuple[Twin, Example]:
         """Return a twin of the revision for an example's layout, and the example as a call of the
         twin.
@@ -168,7 +139,7 @@ class Hosting:
         target = self.target_of(program)
         target = replace(target, code=self.host.private_copy(target.code))
         call = layouts.of_call(target, *example.arguments(), example.own)
-        twin, (_, layout, inputs) = self.make_twin(program, *call, "look"), call
+        twin, (_, layout, inputs) = twin_ops.make_twin(program, *call, "look"), call
         twin.autocast = example.autocast
         given = {
             name: layout.templates[name] for name in twin.attributes if name not in layout.defaulted
@@ -180,12 +151,9 @@ class Hosting:
         made = [
             (program.definition.hosting.twin(program, example), program) for program in programs
         ]
-        op = _register([(twin, program) for (twin, _), program in made])
+        op = twin_ops.register([(twin, program) for (twin, _), program in made])
         op._lineage.given = [KeptExample(made[-1][0][1], None, own=False)]
         return op
-
-    def register(self, twin: Twin, program: Program) -> Op:
-        return _register([(twin, program)])
 
     def guess_example(self) -> Example:
         """Return an example with some floats for each argument that has no default."""
@@ -196,19 +164,3 @@ class Hosting:
 
     def adopt(self, op: Op) -> None:
         HostedOp.become(op)
-
-
-def _register(revisions: Sequence[tuple[Twin, Program]]) -> Op:
-    """Return an op of those twins in a workbench of its own, with the revisions' numbers and
-    kernels.
-    """
-    bench = Workbench()
-    op = bench.registry._handle(bench._catalog.lineage(revisions[0][1].name))
-    for twin, original in revisions:
-        program = Program(Fingerprint.of(twins.assemble(op.name, {"twin": twin})), original.number)
-        program.trial, program.parent = original.trial, original.parent
-        bench._catalog.swap([Step(op._lineage, program, None)])
-    for program, (_, original) in zip(op._lineage.history, revisions, strict=True):
-        program.chosen = original.chosen  # Only now, since each swap resets the one before.
-        program.native.choose(original.chosen)
-    return op

@@ -180,8 +180,7 @@ class Host:
         return lambda *args, **kwargs: call(args, kwargs, {}, False)
 
     def marked(self, function: Callable[..., Any], fingerprint: Any) -> Callable[..., Any]:
-        """Return the function, with what a compiler's cache needs to tell its revision from others.
-        """
+        """Return the function, with a mark of its revision for a compiler's cache."""
         return function
 
     def announce_edit(self) -> None:

@@ -32,8 +32,7 @@ class _Jax(Host):
     name, title, differentiates, compiles = "jax", "JAX", True, True
 
     def is_input(self, value: Any) -> bool:
-        """True for an array, but not for a key of random numbers, which is a constant as a seed is.
-        """
+        """True for an array. A key for random numbers is a constant, as a seed is."""
         return isinstance(value, jax.Array | np.ndarray) and not _is_key(value)
 
     is_output = is_input
@@ -58,8 +57,7 @@ class _Jax(Host):
             yield
 
     def prepared(self, function: Flat) -> Flat:
-        """Return it jitted: one quick compilation for each shape, and not one for each primitive.
-        """
+        """Return it jitted, so that a shape costs one compilation, and not one a primitive."""
         jitted = jax.jit(lambda xs: function(xs), compiler_options=_UNOPTIMIZED)
 
         def run(arrays: Sequence[Any]) -> list[Any]:

@@ -5,46 +5,21 @@ Diffs and playgrounds run on twins, as do the kernels that the op's library cann
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from workbench import libraries
 from workbench.code.digests import Opaque
 from workbench.hosted import trees
 from workbench.hosted.hosts import Flat
 from workbench.hosted.layout import Layout
-from workbench.hosted.target import FIRST, Bound, Target
+from workbench.hosted.target import Bound, Target
 from workbench.kernels.base import Kernel
-from workbench.kernels.launches import Declaration, Slot, SlotKind
-from workbench.runtime import looking
-from workbench.runtime.definition import Definition
-from workbench.runtime.instance import Instance
 from workbench.schema.arrays import strided_copy
-from workbench.schema.attributes import ANY, attribute_type
 from workbench.schema.dtypes import Array, is_inexact
-from workbench.schema.open import lacks
 from workbench.schema.rules import take_wanted
-from workbench.schema.schema import Arity, Attribute, Input, Port, Ports, Schema, flat
-from workbench.schema.spec import Spec
-
-_P = inspect.Parameter
-_at_hand: ContextVar[Sequence[Any]] = ContextVar("at_hand", default=())
-
-
-@contextlib.contextmanager
-def calling_with(arrays: Sequence[Any]) -> Iterator[None]:
-    """Offer a call's own inputs to an infer rule that has to run the kernel."""
-    token = _at_hand.set(arrays)
-    try:
-        yield
-    finally:
-        _at_hand.reset(token)
 
 
 @dataclass(eq=False)
@@ -167,205 +142,3 @@ class Twin(Opaque):
             None if g is None or not is_inexact(x.dtype) else np.array(host.to_host(g))
             for x, g in zip(arrays, found, strict=True)
         ]
-
-
-def _lent(array: Array) -> Array:
-    """Return a writable view, or else a copy.
-
-    PyTorch takes only writable memory, and a C++ rule does not write to it.
-    """
-    view = array.view()
-    with contextlib.suppress(ValueError):
-        view.flags.writeable = True
-    return view if view.flags.writeable else view.copy()
-
-
-class _TwinInstance(Instance):
-    __slots__ = ("kernel",)
-
-    @property
-    def twin(self) -> Twin:
-        twin: Twin = self.program.definition.code
-        return twin
-
-    def dialect_infer(self, inputs: Ports[Spec], attributes: Sequence[Any], adapt: Any) -> Any:
-        twin, specs = self.twin, flat(inputs)
-        bound, host = twin.bound(attributes), twin.target.host
-        try:
-            if "infer" in twin.target.rules:
-                return bound.inferred(specs)
-            at_hand = _at_hand.get()
-            is_at_hand = [tuple(each.shape) for each in at_hand] == [s.shape for s in specs]
-            # Fake tensors would stay in the user's caches, so only a compiler gets them.
-            if host.compiles or not (is_at_hand or twin.purpose == "look"):
-                try:
-                    found = host.specs(bound.forward(FIRST), specs, twin.device)
-                    return [Spec(*each) for each in found]
-                except Exception as error:
-                    if host.is_opaque(twin.target.code) and "fake impl" not in str(error):
-                        raise
-            made = (
-                map(libraries.to_host, at_hand) if is_at_hand else (np.ones(s.shape) for s in specs)
-            )
-            given = [np.array(each, s.dtype) for each, s in zip(made, specs, strict=True)]
-            target = replace(twin.target, code=host.private_copy(twin.target.code))
-            trial = replace(twin, target=target, mutated=frozenset())
-            with looking.leaving_no_trace():
-                outputs = trial.run_kernel(FIRST, given, attributes)
-            bound.result = trial.result
-            # Other values may give other sizes.
-            exact = any(twin.kernels.values()) or twin.purpose == "call"
-            return [Spec(y.shape if exact else [None] * y.ndim, y.dtype) for y in outputs]
-        finally:
-            twin.result = bound.result
-
-    def backward(
-        self,
-        gradients: Ports[Any],
-        outputs: Ports[Array],
-        inputs: Ports[Array],
-        attributes: Sequence[Any],
-    ) -> Ports[Array | None]:
-        """Return the gradients of the kernel that ran last, if the library can see into it."""
-        twin, kernel = self.twin, getattr(self, "kernel", FIRST)
-        if twin.target.has_native_backward and twin.purpose == "call":
-            host, given = twin.target.host, map(flat, (inputs, outputs, gradients))
-            arrays = (
-                [a if a is None else host.from_host(_lent(a), None) for a in p] for p in given
-            )
-            return [
-                [g if g is None else host.to_host(g)]
-                for g in twin.bound(attributes).by_rule(*arrays)
-            ]
-        name = kernel if twin.is_own(kernel) else FIRST
-        call = flat(inputs), attributes, flat(gradients)
-        return [[g] for g in twin.gradients(name, lambda bound: bound.differentiable(name), *call)]
-
-
-@dataclass
-class _Python(Kernel):
-    name: str
-
-    def bind(self, instance: Any) -> Callable[..., Any]:
-        twin = instance.twin
-
-        def run(*arrays: Array, **values: Any) -> list[Array]:
-            instance.kernel = self.name
-            outputs: list[Array] = twin.run_kernel(self.name, arrays, list(values.values()))
-            return outputs
-
-        return run
-
-
-class _Launching(Kernel):
-    """A compiled kernel, which gets the attributes that it names, or all if it has as many."""
-
-    launches = uses_addresses = True
-
-    def __init__(self, kernel: Any) -> None:
-        self.name, self._kernel = kernel.name, kernel
-
-    def declare(
-        self, instance: Any, inputs: Ports[Spec], outputs: Ports[Spec], attributes: Sequence[Any]
-    ) -> Declaration:
-        schema, (results,), target = instance.schema, outputs, instance.twin.target
-        declared, extras = self._kernel.parameters(), target.host.extras(target.code)
-        arrays = [p.name for p in declared if p.access == "In"]
-        values = {**extras, **instance.twin.layout.templates}
-        absent = [name for name in arrays if name in values and values[name] is None]
-        taken = _inputs_taken(instance.twin, [name for name in arrays if name not in absent])
-        ports = [(schema.inputs[i], inputs[i]) for i in taken]
-        for name in absent:
-            port = Input(
-                name=name,
-                passing=_P.POSITIONAL_OR_KEYWORD,
-                default=None,
-                arity=Arity.OPTIONAL,
-                mutated=False,
-            )
-            ports.insert(arrays.index(name), (port, []))
-        names = [p.name for p in declared if not p.access]
-        pairs = [
-            p for p in zip(schema.attributes, attributes, strict=True) if p[0].name not in absent
-        ]
-        known = {
-            n: (Attribute(n, _P.KEYWORD_ONLY, v, ANY), v) for n, v in extras.items() if n in names
-        }
-        known |= {a.name: (a, value) for a, value in pairs}
-        if len(names) != len(pairs) or known.keys() & names:
-            if lacking := [name for name in names if name not in known]:
-                raise lacks(target.name, self.label, lacking[0], [*known, *extras])
-            pairs = [known[name] for name in names]
-        labels = [f"out{index}" for index in range(len(results))] if results[1:] else ["out"]
-        narrowed = replace(
-            schema,
-            parameters=(*(port for port, _ in ports), *(a for a, _ in pairs)),
-            outputs=tuple(Port(label, Arity.ONE, False) for label in labels[: len(results)]),
-        )
-        instance.kernel = self.name
-        declaration: Declaration = self._kernel.declare(
-            SimpleNamespace(schema=narrowed),
-            [specs for _, specs in ports],
-            [[y] for y in results],
-            [value for _, value in pairs],
-        )
-
-        def moved(slot: Slot) -> Slot:
-            return Slot(slot.kind, taken[slot.value]) if slot.kind is SlotKind.INPUT else slot
-
-        launches = [
-            replace(each, slots=list(map(moved, each.slots))) for each in declaration.launches
-        ]
-        return declaration._replace(launches=launches)
-
-
-def _inputs_taken(twin: Twin, names: list[str]) -> list[int]:
-    """Return the indices of the call's arrays, and of a module's own that C++ names, or else all.
-    """
-    inputs, count = twin.layout.inputs, len(twin.layout.inputs) - len(twin.layout.own)
-    wanted = names[count - len(twin.mutated & {*inputs[:count]}) :]
-    lacking = [name for name in wanted if name not in inputs[count:]]
-    is_misplaced = any(name in twin.target.host.extras(twin.target.code) for name in lacking)
-    if lacking and twin.layout.own and (is_misplaced or len(wanted) != len(twin.layout.own)):
-        raise lacks(twin.target.name, "C++ kernel", lacking[0], inputs)
-    return list(range(len(inputs))) if lacking else [*range(count), *map(inputs.index, wanted)]
-
-
-def assemble(name: str, parts: Mapping[str, Any]) -> Definition:
-    twin: Twin = parts["twin"]
-    layout, host = twin.layout, twin.target.host
-    parameters: list[Any] = [
-        Input(
-            name=each,
-            passing=_P.POSITIONAL_ONLY,
-            default=_P.empty,
-            arity=Arity.ONE,
-            mutated=each in twin.mutated,
-        )
-        for each in layout.inputs
-    ]
-    for each in twin.attributes:
-        declared = twin.target.signature.parameters.get(each)
-        kind = attribute_type(declared.annotation) if declared else None
-        kind = ANY._replace(choices=kind.choices if kind else ())
-        parameters.append(Attribute(each, _P.KEYWORD_ONLY, layout.templates[each], kind))
-    signature = inspect.Signature([_P(p.name, p.passing, default=p.default) for p in parameters])
-    schema = Schema(name, signature, tuple(parameters), twin.target.schema.outputs, None)
-    kernels = [_Launching(each) if each else _Python(key) for key, each in twin.kernels.items()]
-    provides = (
-        ["backward", "infer"]
-        if host.differentiates
-        else (["infer"] if any(twin.kernels.values()) else [])
-    )
-    if twin.purpose == "look" and not any(twin.kernels.values()):
-        provides = provides[:-1]
-    return Definition(
-        twin,
-        schema,
-        (None, ()),
-        kernels,
-        provides,
-        instance=_TwinInstance,
-        parts={"twin": twin, "target": twin.target},
-        assemble=assemble,
-    )

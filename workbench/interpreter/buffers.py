@@ -55,7 +55,7 @@ class Buffer:
 
     def lacks(self, offsets: Array) -> Array:
         """Return which of those offsets, in bytes, are outside it or in a gap."""
-        found = (offsets < 0) | (offsets >= self.bytes)
+        found: Array = (offsets < 0) | (offsets >= self.bytes)
         for stride, size in self.axes:
             found, offsets = found | (offsets // stride >= size), offsets % stride
         return found | (offsets >= self.dense) if self.axes else found

@@ -29,7 +29,7 @@ class Compiled:
 
     @functools.cached_property
     def misfit(self) -> Any:
-        return fitting.misfit(self)
+        return fitting.misfit(self.source, self.settings, lambda: self.whole.metadata)
 
     @functools.cached_property
     def _registers(self) -> tuple[int, int]:

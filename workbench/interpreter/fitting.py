@@ -1,15 +1,13 @@
 """Whether a kernel fits a GPU. Compiling takes seconds, so one that surely does is spared that."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from workbench.interpreter import frontend
 from workbench.interpreter.ir import Operation, Type
 from workbench.interpreter.registers import dtype_of
-
-if TYPE_CHECKING:
-    from workbench.interpreter.compiled import Compiled
+from workbench.interpreter.sources import Source
 
 _MOST_THREADS, _MOST_TENSOR_MEMORY = 1024, 512
 #: Bytes for changes of layout and for reductions, which go through a little at a time.
@@ -18,14 +16,14 @@ _SCRATCH = 16_384
 _THROUGH_MEMORY = ("tt.trans", "tt.gather")
 
 
-def misfit(compiled: "Compiled") -> Exception | None:
-    """Return the error with which its GPU would refuse to launch it."""
-    gpu, settings = compiled.source.gpu, compiled.settings
+def misfit(source: Source, settings: Any, metadata: Callable[[], Any]) -> Exception | None:
+    """Return the error with which its GPU would refuse to launch it. `metadata` compiles it."""
+    gpu = source.gpu
     if (threads := settings.num_warps * gpu.warp_size) > _MOST_THREADS:
         return frontend.OutOfResources(threads, _MOST_THREADS, "threads")  # type: ignore[no-any-return]
-    if most_shared_memory(compiled.source.functions, settings.num_stages) <= gpu.shared_memory:
+    if most_shared_memory(source.functions, settings.num_stages) <= gpu.shared_memory:
         return None
-    found = compiled.metadata
+    found = metadata()
     for needed, most, name in (
         (found.shared, gpu.shared_memory, "shared memory"),
         (getattr(found, "tmem_size", 0) or 0, _MOST_TENSOR_MEMORY, "tensor memory"),

@@ -67,8 +67,7 @@ def is_descriptor(value: Any) -> bool:
 
 
 def binder_of(kernel: Any, gpu: Gpu) -> Callable[..., Any]:
-    """Return a function that gives a launch's arguments by name, their specialisation and options.
-    """
+    """Return a function that gives a launch's named arguments, specialisation and options."""
     check_release()
     return create_function_from_signature(kernel.signature, kernel.params, _backend(gpu))  # type: ignore[no-any-return]
 

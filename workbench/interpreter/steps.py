@@ -22,7 +22,7 @@ class Access(NamedTuple):
     #: "loads", "stores" or "updates".
     verb: str
     tensor: str
-    #: For each lane that the mask lets through, its offset in elements, and if that is out of bounds.
+    #: For each lane that is not masked, its offset in elements, and whether that is out of bounds.
     values: Array
     outside: Array
     lanes: int

@@ -59,7 +59,7 @@ class Stores(Observer):
             self._written[_key(buffer)].left[:] = _bits(buffer)
 
     def owners_of(self, tensor: Any) -> Array:
-        """Return the owner of each of a tensor's elements, or of the tensor that it is a cast of."""
+        """Return the owners of a tensor's elements, or of the tensor that it is a cast of."""
         with torch._C.DisableTorchFunction():
             found = self._by_address(tensor)
             for each in () if found.any() else reversed(self._written.values()):

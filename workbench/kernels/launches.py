@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workbench import _native
-from workbench.cards.model import Card, Code, Shown, Table
+from workbench.cards.model import Card, Code, Table
+from workbench.cards.shown import Shown
 
 FRESH = -1
 

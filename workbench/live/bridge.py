@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from workbench.cards.model import Card, Problem, Shown, Stack, Tags, Value
+from workbench.cards.model import Card, Problem, Stack, Tags, Value
+from workbench.cards.shown import Shown
 from workbench.code.digests import Opaque
 from workbench.live import source, summaries, text
 from workbench.runtime import hooks

@@ -1,25 +1,27 @@
 """Pickling ops. An unpickled op is a copy in a workbench of its own, so it replaces nothing."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from workbench.live.op import Op
-from workbench.live.workbench import Workbench
-from workbench.runtime import pickling
+from workbench.live.handle import Handle
+from workbench.runtime import extensions, pickling
 from workbench.runtime.definition import Definition
 from workbench.runtime.fingerprints import Fingerprint
 from workbench.runtime.lineage import Step
 from workbench.runtime.program import Program
 
+if TYPE_CHECKING:
+    from workbench.live.op import Op
 
-def reduce(op: Op) -> tuple[Any, ...]:
+
+def reduce(op: "Op") -> tuple[Any, ...]:
     return restore, pack(op, op._program())
 
 
-def pack(op: Op, program: Program, *luggage: Any) -> tuple[Any, ...]:
+def pack(op: "Op", program: Program, *luggage: Any) -> tuple[Any, ...]:
     """Pickle a revision of the op, with the luggage of `pickling.dumps`."""
 
     def program_of(value: Any) -> Program | None:
-        if not issubclass(type(value), Op):
+        if not (issubclass(type(value), Handle) and value is value._lineage.handle):
             return None
         value._lineage.workers.note_pickled()
         current: Program = value._program()
@@ -29,17 +31,17 @@ def pack(op: Op, program: Program, *luggage: Any) -> tuple[Any, ...]:
     return pickling.dumps(program, program_of, *luggage)
 
 
-def restore(*stored: Any) -> Op:
+def restore(*stored: Any) -> "Op":
     """Stored pickles name this function, so it cannot move."""
     return unpack(stored)[0]
 
 
-def unpack(stored: tuple[Any, ...]) -> tuple[Op, Any]:
+def unpack(stored: tuple[Any, ...]) -> tuple["Op", Any]:
     handles: dict[int, Op] = {}
 
-    def handle_for(index: int, name: str) -> Op:
+    def handle_for(index: int, name: str) -> "Op":
         if index not in handles:  # Ops from different workbenches may share a name.
-            bench = Workbench()
+            bench = extensions.makers["workbench"]()
             handles[index] = bench.registry._handle(bench._catalog.lineage(name))
         return handles[index]
 
@@ -52,10 +54,10 @@ def unpack(stored: tuple[Any, ...]) -> tuple[Op, Any]:
     return handles[0], luggage
 
 
-def pinned(program: Program) -> Op:
+def pinned(program: Program) -> "Op":
     """An op in a workbench of its own that runs the revision, on the bindings that it had."""
-    bench, copy = Workbench(), Program(program.fingerprint, program.number)
-    op = bench.registry._handle(bench._catalog.lineage(program.name))
+    bench, copy = extensions.makers["workbench"](), Program(program.fingerprint, program.number)
+    op: Op = bench.registry._handle(bench._catalog.lineage(program.name))
     copy.adopt(program.fingerprint, frozen=True)
     bench._catalog.swap([Step(op._lineage, copy, None)])
     if program.definition.hosting:
@@ -63,6 +65,6 @@ def pinned(program: Program) -> Op:
     return op
 
 
-def private(definition: Definition) -> Op:
+def private(definition: Definition) -> "Op":
     """An op in a workbench of its own."""
     return pinned(Program(Fingerprint.of(definition), 1))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.cards.model import Card, Code, Shown, Stack
+from workbench.cards.model import Card, Code, Stack
+from workbench.cards.shown import Shown
 from workbench.live import trials
 from workbench.live.holder import holder_arguments
 from workbench.runtime import looking

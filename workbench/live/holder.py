@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from workbench import _native, errors
-from workbench.cards.model import Card, Code, Shown, Table, Tags
+from workbench.cards.model import Card, Code, Table, Tags
+from workbench.cards.shown import Shown
 from workbench.code.digests import Opaque
 from workbench.live import text
 from workbench.live.handle import Handle

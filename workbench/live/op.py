@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench import _native
-from workbench.cards.model import Card, Code, Problem, Shown, Stack
+from workbench.cards.model import Card, Code, Problem, Stack
+from workbench.cards.shown import Shown
 from workbench.code.listing import spell_value
 from workbench.errors import DefinitionError, StaleError, UnsupportedError, suggest
 from workbench.kernels import kinds

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from workbench import errors
-from workbench.cards.model import Card, Code, Shown, Table, Tags
+from workbench.cards.model import Card, Code, Table, Tags
+from workbench.cards.shown import Shown
 from workbench.code.digests import Opaque
 from workbench.live import summaries, text
 from workbench.live.op import Op

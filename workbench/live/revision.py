@@ -3,7 +3,8 @@
 from typing import Any
 
 from workbench import _native
-from workbench.cards.model import Card, Shown, Table, Tags
+from workbench.cards.model import Card, Table, Tags
+from workbench.cards.shown import Shown
 from workbench.errors import StaleError, UnsupportedError
 from workbench.live import summaries
 from workbench.live.handle import Handle

@@ -9,6 +9,7 @@ from typing import Any
 from workbench import errors
 from workbench.code.origins import display_path
 from workbench.loading.modules import Unit
+from workbench.runtime import extensions
 
 
 @functools.cache
@@ -53,9 +54,7 @@ def receive(path: str, version: str, digest: bytes, name: str) -> Any:
 
 @functools.cache
 def _bench() -> Any:
-    from workbench.live.workbench import Workbench
-
-    return Workbench()
+    return extensions.makers["workbench"]()
 
 
 def _loaded() -> set[str]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from workbench import errors
-from workbench.cards.model import Card, Code, Problem, Shown, Value
+from workbench.cards.model import Card, Code, Problem, Value
+from workbench.cards.shown import Shown
 from workbench.code.digests import Opaque
 from workbench.errors import LoadError
 from workbench.live import summaries, text

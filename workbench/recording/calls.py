@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.cards.model import Card, Code, Problem, Shown, Stack, Table, Value
+from workbench.cards.model import Card, Code, Problem, Stack, Table, Value
+from workbench.cards.shown import Shown
 from workbench.live import text
 from workbench.live.op import Op
 from workbench.runtime.examples import Example

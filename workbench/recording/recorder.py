@@ -104,8 +104,7 @@ class Recorder:
         self._sizes = weakref.WeakKeyDictionary[Example, int]()
 
     def close(self) -> None:
-        """Add the examples, with the most telling last, where the playground and `wb.timeit` start.
-        """
+        """Add the examples, the most telling last, where the playground and `wb.timeit` start."""
         self._pending.drain(0)
         kept = [*self._by_signature.values(), *self._troubled.values()]
         kept += [self._worst] if self._worst and self._worst.error else []

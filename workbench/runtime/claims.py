@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from workbench.cards.model import Card, Code, Shown, Table, Tags
+from workbench.cards.model import Card, Code, Table, Tags
+from workbench.cards.shown import Shown
 from workbench.code.origins import display_path
 from workbench.errors import LoadError
 from workbench.runtime import files

@@ -44,7 +44,8 @@ class Bundle:
 
     def array(self, script: Script, array: Array, hint: str, folder: str = "") -> str:
         np.save(file := io.BytesIO(), array)
-        return f"{script.module('numpy')}.load({self.add(script, hint, '.npy', file.getvalue(), folder)})"
+        path = self.add(script, hint, ".npy", file.getvalue(), folder)
+        return f"{script.module('numpy')}.load({path})"
 
 
 @contextlib.contextmanager

@@ -71,7 +71,7 @@ def save(
         if standalone
         else _Live
     )
-    files, before = (written := kind(module.name)).of(listed), written_before(module)
+    files, before = (written := kind(module.name)).of(listed), written_before(module)  # type: ignore[arg-type]
     for name, data in files.items() if not overwrite else ():
         there = module.parent / name
         if there.exists() and checksum(name, there.read_bytes()) not in (

@@ -63,7 +63,7 @@ class _Running:
         self.code, self._globals = frame.f_code, frame.f_globals
         self.is_function = self.code is process.APPLY
         #: What tells its function from others.
-        self.key = given["cls"] if self.is_function else (self.code, type(given.get("self")))
+        self.key: Any = given["cls"] if self.is_function else (self.code, type(given.get("self")))
         self.has_launched = self._has_raised = False
         self.outer: _Running | None = None
         #: Its own call, and that of a helper inside it, each with its key and its form.
@@ -141,7 +141,7 @@ class _Running:
         name = self.code.co_name
         if nesting.is_module(owner) and name == "forward":
             return owner
-        named = self._globals.get(name) if owner is None else getattr(type(owner), name, None)
+        named: Any = self._globals.get(name) if owner is None else getattr(type(owner), name, None)
         if all(getattr(each, "__code__", None) is not self.code for each in wrapped.layers(named)):
             named = next(each for each in gc.get_referrers(self.code) if type(each) is FunctionType)
         return named if owner is None else MethodType(named, owner)
@@ -157,7 +157,7 @@ def _bytes(tensor: Any) -> Any:
 
 
 class Callers(Observer):
-    def __init__(self, on_first: Callable[[], None]) -> None:
+    def __init__(self, on_first: Callable[[], object]) -> None:
         """`on_first` is called whenever a call is noted while none is."""
         self._on_first = on_first
         #: By function, and then by the form of the arguments. One with none had no call that fits.

@@ -1,4 +1,4 @@
-"""`workbench run --check`: `wb.check` on the calls that were kept, when a process is about to end."""
+"""`workbench run --check`: checking the calls that were kept, when a process is about to end."""
 
 import multiprocessing.util
 import os
@@ -20,9 +20,7 @@ _started: list[tuple[Journal, Callers]] = []
 
 def start(journal: Journal) -> None:
     # Unlike `atexit`, this runs in the children that `multiprocessing` forks too.
-    callers = Callers(
-        lambda: multiprocessing.util.Finalize(None, check_all, exitpriority=0) and None
-    )
+    callers = Callers(lambda: multiprocessing.util.Finalize(None, check_all, exitpriority=0))
     os.register_at_fork(after_in_child=callers.calls.clear)
     observers.everywhere.append(callers)
     _started.append((journal, callers))

@@ -10,13 +10,13 @@ from workbench.cards.model import (
     Chart,
     Code,
     Problem,
-    Shown,
     Stack,
     Table,
     Value,
     spell_figure,
     spell_seconds,
 )
+from workbench.cards.shown import Shown
 
 
 class _Row(NamedTuple):

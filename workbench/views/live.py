@@ -7,7 +7,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench.cards.model import Card, Shown
+from workbench.cards.model import Card
+from workbench.cards.shown import Shown
 from workbench.live.workbench import Workbench
 from workbench.runtime.cells import notebook
 from workbench.views import parts

@@ -10,7 +10,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.cards import html
-from workbench.cards.model import Code, Problem, Shown, Stack, Value
+from workbench.cards.model import Code, Problem, Stack, Value
+from workbench.cards.shown import Shown
 from workbench.code.listing import is_cell
 from workbench.code.origins import is_ours
 from workbench.loading.quiet import diverted_output

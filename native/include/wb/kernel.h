@@ -178,7 +178,8 @@ template <class T>
 void Fill(Reader& reader, Array<T>& array, Rank<3>) {
   const uint64_t tag = reader.Take();
   if (tag == kNone) return;
-  if ((tag != kArray && tag != kInlineArray) || reader.Take() != kCode<std::remove_const_t<T>>) throw Mismatch(*reader.name);
+  if ((tag != kArray && tag != kInlineArray) || reader.Take() != kCode<std::remove_const_t<T>>)
+    throw Mismatch(*reader.name);
   array.size = static_cast<int64_t>(reader.Take());
   array.ndim = static_cast<int64_t>(reader.Take());
   array.shape = reinterpret_cast<const int64_t*>(reader.next);

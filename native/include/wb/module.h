@@ -1,7 +1,8 @@
 #pragma once
 
 // Makes a Python extension of a kernel: WB_MODULE(name, kernel<float>, kernel<double>).
-// Its function `run` takes contiguous arrays and plain values, and calls the first kernel that fits.
+// Its function `run` takes contiguous arrays and plain values, and calls the first kernel that
+// fits.
 
 #include <Python.h>
 
@@ -138,13 +139,13 @@ PyObject* Dispatch(PyObject* const* args, Py_ssize_t count, const char* names, K
 
 }  // namespace wb::detail
 
-#define WB_MODULE(name, ...)                                                                   \
-  static PyObject* wb_run(PyObject*, PyObject* const* args, Py_ssize_t count) {                \
-    return wb::detail::Dispatch(args, count, #__VA_ARGS__, __VA_ARGS__);                       \
-  }                                                                                            \
-  PyMODINIT_FUNC PyInit_##name() {                                                             \
-    static PyMethodDef methods[] = {                                                           \
-        {"run", (PyCFunction)(void (*)())wb_run, METH_FASTCALL, nullptr}, {}};                 \
-    static PyModuleDef module = {PyModuleDef_HEAD_INIT, #name, nullptr, 0, methods};           \
-    return PyModuleDef_Init(&module);                                                          \
+#define WB_MODULE(name, ...)                                                         \
+  static PyObject* wb_run(PyObject*, PyObject* const* args, Py_ssize_t count) {      \
+    return wb::detail::Dispatch(args, count, #__VA_ARGS__, __VA_ARGS__);             \
+  }                                                                                  \
+  PyMODINIT_FUNC PyInit_##name() {                                                   \
+    static PyMethodDef methods[] = {                                                 \
+        {"run", (PyCFunction)(void (*)())wb_run, METH_FASTCALL, nullptr}, {}};       \
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, #name, nullptr, 0, methods}; \
+    return PyModuleDef_Init(&module);                                                \
   }

@@ -61,8 +61,7 @@ def _misses_a_corner(for_upstream: Callable[[Callable[[Array], Array]], Array]) 
 
 
 def _factor(probe: InputProbe, gradient: Array) -> float | None:
-    """Return the ratio of the rule's slope to the true one, if it is the same in every direction.
-    """
+    """Return the ratio of the rule's slope to the true one, if all directions agree on it."""
     rng = np.random.default_rng(0)
     slopes = [s for _ in range(6) if (s := probe.slope(probe.direction(rng), probe.steps[0]))]
     true = np.array([slope.value for slope in slopes])

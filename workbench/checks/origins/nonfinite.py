@@ -48,7 +48,7 @@ def first_nonfinite(trial: Trial, kernel: str, wanted: Mapping[str, Array]) -> P
         attempt = functools.partial(run, of_infinities=of_infinities)
         if (mended := ~attempt(0)[1]).any():
             counts = range(attempt(math.inf)[0].count + 1)
-            least = bisect.bisect(counts, False, key=lambda n: attempt(n)[1][mended].any())
+            least = bisect.bisect(counts, False, key=lambda n: bool(attempt(n)[1][mended].any()))
             if place := attempt(least)[0].place:
                 return place
     return None

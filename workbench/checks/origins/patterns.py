@@ -107,4 +107,5 @@ def of_axes(wrong: Array, blocks: Collection[int], *, spans: bool = True) -> Ite
                     " (one head or channel)" if is_head else ""
                 )
             elif spans:
-                yield f"only indices from {low} {'on' if high == last else f'to {high}'} along axis {axis}"
+                end = "on" if high == last else f"to {high}"
+                yield f"only indices from {low} {end} along axis {axis}"

@@ -32,8 +32,7 @@ MOST_BYTES = 2**30
 
 @dataclass
 class Family:
-    """An example with what is known about it, as plain data that goes to the worker with each case.
-    """
+    """An example with what is known about it, as plain data that goes with each case."""
 
     #: That of its example. None if the user's `inputs` function makes its calls.
     index: int | None
@@ -63,8 +62,7 @@ def spell_parameters(subject: Subject, case: Case) -> str:
 
 
 def _made(subject: Subject, family: Family, case: Case) -> Call | None:
-    """Return the call that the user's `inputs` function makes, or None if it takes too much memory.
-    """
+    """Return the call that the `inputs` function makes, or None if it takes too much memory."""
     assert subject.make
     random.seed(family.seed), np.random.seed(family.seed % 2**32)
     if torch := sys.modules.get("torch"):

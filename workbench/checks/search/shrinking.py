@@ -161,14 +161,11 @@ class Shrinker:
             if "got" not in first.arrays and not first.cause
             else first.cause or finding.cause
         )
-        if (
-            first.pattern
-            and first.wrong is not None
-            and not np.array_equal(first.wrong, finding.wrong)
-        ):
+        then, now = first.wrong, finding.wrong
+        if first.pattern and then is not None and (now is None or not np.array_equal(then, now)):
             # A small case shows no pattern.
             finding = finding._replace(
-                pattern=f"as first found, at shape {first.wrong.shape}, {first.pattern}"
+                pattern=f"as first found, at shape {then.shape}, {first.pattern}"
             )
         return failure._replace(finding=finding, case=case, needed=needed, first=first)
 

@@ -12,6 +12,7 @@ from workbench.cards.model import Table
 from workbench.checks.report import VERSION
 from workbench.errors import LoadError
 from workbench.frontends.ci import junit, paths
+from workbench.frontends.ci.cluster import executor_at
 from workbench.frontends.ci.results import EXAMPLE, SEARCH, CiResult, Options
 from workbench.interpreter import gpus
 from workbench.live import summaries, text
@@ -31,7 +32,7 @@ def check(given: list[str], options: Options, report: Path | None, data: Path | 
     gpus.named(options.gpu or gpus.DEFAULT.name)
     if options.simulates:
         require_extra()
-    with paths.executor_at(options.scheduler):  # A wrong address is reported once, and first.
+    with executor_at(options.scheduler):  # A wrong address is reported once, and first.
         by_path: dict[Path, list[CiResult]] = {}
     for path in paths.expand(given):
         by_path[path] = []

@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 from workbench.errors import UnsupportedError
-from workbench.frontends.ci.paths import executor_at
+from workbench.frontends.ci.cluster import executor_at
 from workbench.frontends.ci.results import CiResult, Options, explain, results_of
 from workbench.live import copies
 from workbench.live.op import Op

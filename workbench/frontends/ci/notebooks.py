@@ -81,8 +81,6 @@ def main(notebook: str, log: str, options: str, variables: str) -> None:
     import nbval.kernel
     import pytest
 
-    from workbench.frontends import pytest_plugin
-
     start, simulation = nbval.kernel.start_new_kernel, json.loads(variables)
 
     def start_beside_notebook(**given: Any) -> Any:
@@ -97,7 +95,6 @@ def main(notebook: str, log: str, options: str, variables: str) -> None:
     class Hooks:
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_call(self, item: Any) -> Any:
-            pytest_plugin.pytest_runtest_call(item)
             if not item.parent.kernel.is_alive():
                 pytest.skip("The kernel has died.")
             item.options["skip"] |= "skip-execution" in item.cell.metadata.get("tags", ())
@@ -132,6 +129,7 @@ def main(notebook: str, log: str, options: str, variables: str) -> None:
     copy = Path(folder, "notebook.ipynb")
     copy.write_bytes(Path(notebook).read_bytes().removeprefix(codecs.BOM_UTF8))
     flags = ["-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider"]
+    flags += ["-p", "_workbench_pytest"]  # It knows which of our outputs vary.
     flags += ["-c", os.devnull, "--rootdir", folder, "--noconftest", "--color=no", "-q"]
     os.environ.pop("PYTEST_ADDOPTS")
     status = pytest.main([*flags, str(copy)], [Hooks()])

@@ -1,11 +1,10 @@
 """The sources and notebooks that a path on the command line stands for."""
 
-import contextlib
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from pathlib import Path
 
-from workbench.errors import LoadError, UnsupportedError
+from workbench.errors import LoadError
+from workbench.frontends.ci.cluster import executor_at
 from workbench.frontends.ci.results import CiResult, Options, results_of
 from workbench.interpreter import gpus
 from workbench.live.workbench import Workbench
@@ -49,23 +48,3 @@ def results_at(path: Path, options: Options) -> Iterator[CiResult]:
         for op in source.ops.values():
             if options.selects(op.name):
                 yield from results_of(op, options, executor)
-
-
-@contextlib.contextmanager
-def executor_at(scheduler: str | None) -> Iterator[Executor | None]:
-    if scheduler is None:
-        yield None
-        return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise UnsupportedError(
-            'A scheduler needs Dask. Install it with: pip install "op-workbench[dask]"'
-        ) from None
-    try:
-        client = Client(scheduler, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UnsupportedError(f"The Dask scheduler cannot be reached: {error}") from None
-    with client:
-        # Not pure: the same op may be checked again after a file that it reads has changed.
-        yield client.get_executor(pure=False)

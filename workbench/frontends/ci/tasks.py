@@ -115,6 +115,7 @@ def _sources(model: Any, new: Any) -> dict[str, tuple[str, bool]]:
     They are matched by name, then by their first values, and then by shape and order.
     """
     ours, theirs, found = _state(model), _state(new), dict[str, tuple[str, bool]]()
+    matches: Callable[[Any, Any, bool], bool]
     for is_transposed, matches in (
         (False, lambda a, b, is_named: is_named and a.shape == b.shape),
         (False, lambda a, b, _: a.flatten().equal(b.flatten().to(a.dtype))),

@@ -30,7 +30,7 @@ _NOTEBOOK = "from workbench.frontends.running.inside import run_notebook; run_no
 
 @contextlib.contextmanager
 def simulated_children(settings: Settings) -> Iterator[tuple[Journal, dict[str, str]]]:
-    """Yield a journal, and the variables with which a Python process is simulated and adds to it."""
+    """Yield a journal, and the variables that make a Python process simulated, and add to it."""
     require_extra()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         shutil.copy(startup.__file__, Path(folder, "sitecustomize.py"))

@@ -48,7 +48,7 @@ def run_notebook() -> None:
     os.chdir(folder)
     sys.path.insert(0, folder)
     config = Config({"HistoryManager": {"enabled": False}})
-    shell = Shell.instance(config=config, colors="nocolor")
+    shell: Any = Shell.instance(config=config, colors="nocolor")
     ipython.connect()
     for cell in cells:
         result = shell.run_cell(cell, store_history=True)

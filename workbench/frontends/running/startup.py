@@ -1,7 +1,7 @@
 """A copy of this file is the `sitecustomize` of each Python process under `workbench run`.
 
 The simulation begins as soon as the program has imported PyTorch, Triton or the workbench. So a
-process that needs none of them starts as fast as ever, and variables that it sets first still count.
+process that needs none of them starts as fast as ever, and variables that it sets first count.
 """
 
 import importlib.machinery

@@ -1,6 +1,6 @@
 """Computing in half precision as a GPU does: in float32, with the result rounded once.
 
-The CPU's own products in float16 take up to 80 times as long, and its log_softmax rounds on the way.
+The CPU's own products in float16 take far longer, and its log_softmax rounds on the way.
 """
 
 from typing import Any

@@ -53,9 +53,8 @@ def mark_storage(holder: Any, *, on_gpu: bool = True) -> None:
     if not on_gpu:
         marks.pop("_allocation", None)
     elif "_allocation" not in marks:
-        marks["_allocation"] = Allocation(
-            0 if isinstance(holder, torch.Tensor) else holder.nbytes()
-        )
+        count = 0 if isinstance(holder, torch.Tensor) else holder.nbytes()
+        marks["_allocation"] = Allocation(count if type(count) is int else 0)  # It may be symbolic.
 
 
 def mark(value: Any, *, on_gpu: bool = True) -> Any:

@@ -28,26 +28,28 @@ BACKWARD = {
 entered_again = torch._C._EnableTorchFunction
 
 
-@contextlib.contextmanager
-def simulating(gpu: gpus.Gpu) -> Iterator[None]:
+def simulating(gpu: gpus.Gpu) -> contextlib.ExitStack:
+    """Begin, and return what ends it. One that is never ended does nothing when Python exits."""
     before = state.whole, gpus.chosen
-    gpus.chosen, state.whole = gpu, state.Simulation(tracks=True, device="cpu")
+    with contextlib.ExitStack() as stack:
+        stack.callback(_choose, *before)
+        _choose(state.Simulation(tracks=True, device="cpu"), gpu)
+        stack.enter_context(replacing.COMMON)
+        stack.enter_context(replacing.Replaced(_versions))
+        if not before[0]:
+            later = stack.enter_context(contextlib.ExitStack())
+            stack.enter_context(replacing.Replaced(lambda: _replacements(later)))
+            stack.enter_context(frontend.without_own_interpreter())
+            observers.everywhere.append(hazards.Strict())
+            stack.callback(observers.everywhere.clear)
+            tensors.AsIfCuda().__enter__()
+            stack.callback(tensors.leave)
+        return stack.pop_all()
+
+
+def _choose(simulation: state.Simulation | None, gpu: gpus.Gpu) -> None:
+    state.whole, gpus.chosen = simulation, gpu
     frontend.forget_device()
-    try:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(replacing.COMMON)
-            stack.enter_context(replacing.Replaced(_versions))
-            if not before[0]:
-                stack.enter_context(replacing.Replaced(lambda: _replacements(stack)))
-                stack.enter_context(frontend.without_own_interpreter())
-                observers.everywhere.append(hazards.Strict())
-                stack.callback(observers.everywhere.clear)
-                tensors.AsIfCuda().__enter__()
-                stack.callback(tensors.leave)
-            yield
-    finally:
-        state.whole, gpus.chosen = before
-        frontend.forget_device()
 
 
 def _versions() -> Iterator[Replacement]:
@@ -66,10 +68,17 @@ def _replacements(stack: contextlib.ExitStack) -> Iterator[Replacement]:
         "_package_registry",
         [(0, _location, _restore), *torch.serialization._package_registry],
     )
+    # The code that Inductor has written for a GPU calls these.
+    yield torch._C, "_cuda_getCurrentRawStream", lambda _: 0
+    yield torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided
     # A hook for saved tensors runs inside an op, and sees its result before that has its mark.
     compared = {"default": lambda x: {"shape": x.shape, "dtype": x.dtype}}
     yield checkpoint, _COMPARED, getattr(checkpoint, _COMPARED) | compared
     yield from (*_threads(), *_backward_passes(), *_custom_ops(), *_refusals(), _compiler(stack))
+
+
+def _empty_strided(shape: Any, strides: Any, dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
 
 def _is_on_host(tensor: Any) -> bool:

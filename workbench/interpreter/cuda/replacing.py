@@ -123,8 +123,7 @@ def _autocasting() -> Iterator[Replacement]:
 
 
 def _default_device() -> Replacement:
-    """Return the replacement for the default device's mode, which PyTorch keeps below all others.
-    """
+    """Return a handler for the default device's mode, which PyTorch keeps below all others."""
     from torch.utils._device import DeviceContext, _device_constructors
 
     original = DeviceContext.__torch_function__

@@ -16,6 +16,7 @@ from workbench.interpreter.cuda import halves, placement, state
 from workbench.interpreter.cuda.placement import is_on_gpu, mark
 
 GPU = torch.device("cuda", 0)
+_dispatch_mode, _FAKE = torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.FAKE
 #: From PyTorch 2.12 on.
 _REDISPATCH = getattr(torch.overrides, "redispatch_function", None)
 #: It takes the simulation, the function, its arguments and its keywords.
@@ -113,6 +114,8 @@ def _placed(result: Any, source: Any, *, on_gpu: bool) -> Any:
 def call(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Make any call that has no handler of its own."""
     device, is_pinned = kwargs.get("device"), False
+    if simulation.tracks and _dispatch_mode(_FAKE) is not None:  # A fake tensor can be anywhere.
+        return function(*args, **kwargs)
     if kwargs and simulation.device:
         on_gpu, is_pinned = asks_for_gpu(device), kwargs.get("pin_memory", False)
         kwargs = kwargs | ({"device": simulation.device} if on_gpu else {})

@@ -23,7 +23,7 @@ _REFUSALS = (ValueError, TypeError, AssertionError, NotImplementedError)
 class Observed(NamedTuple):
     #: As the tests' `results` gives them. None if there are none, or if they are not repeatable.
     results: Any = None
-    #: For each tensor and parameter of a PyTorch op, whether it has a gradient. For others, if any has.
+    #: Whether each tensor and parameter has a gradient. For NumPy and JAX, one flag is for all.
     trains: tuple[bool, ...] = ()
     #: The name of the built-in error with which the op declines the call.
     refusal: str = ""

@@ -119,7 +119,7 @@ class Extensions:
             )
             if done.returncode:
                 raise UnsupportedError(
-                    f"Nothing was saved, since {source} does not build alone:\n{done.stderr[-2000:]}"
+                    f"Nothing was saved, since {source} does not build:\n{done.stderr[-2000:]}"
                 )
 
 

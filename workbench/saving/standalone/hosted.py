@@ -95,7 +95,7 @@ class HostedFunction:
     def _through(self, helper: str, *functions: str) -> str:
         if self._given.is_starred:
             raise Unwritable(
-                f"{self._op.name} takes *args or **kwargs, and has a kernel or a backward of its own"
+                f"{self._op.name} takes *args or **kwargs, and has an added kernel or backward"
             )
         return writing.call(
             self._script, self._helper(helper), map(Text, [*functions, *self._given.names])
@@ -155,9 +155,10 @@ class HostedFunction:
         def fill(names: list[str], spare: list[Text]) -> list[Text]:
             known = {**own, **{k: Text(k) for k in parameters}}
             spare = [each for each in spare if each not in (known.get(name) for name in names)]
-            is_member = lambda name: (
-                name in given.members and not (spare and isinstance(given.members, _Members))
-            )
+
+            def is_member(name: str) -> bool:
+                return name in given.members and not (spare and isinstance(given.members, _Members))
+
             return [
                 known.get(n) or (given.members[n] if is_member(n) else spare.pop(0)) for n in names
             ]
@@ -188,7 +189,7 @@ class HostedFunction:
             return call
         if kernel.arrays != "numpy":
             raise Unwritable(
-                f"{self._op.name} is in {self._target.host.title}, and its kernel in {kernel.arrays}"
+                f"{self._op.name} is in {self._library}, and its kernel in {kernel.arrays}"
             )
         args, kwargs = self._given.for_function(f"kernel {self._kernel}", kernel.code)
         function = script.function(kernel.code, "")

@@ -12,7 +12,7 @@ from workbench.saving.standalone.extensions import Extensions
 from workbench.saving.standalone.script import BareScript
 from workbench.saving.standalone.templates import for_numpy
 from workbench.saving.standalone.writing import Text
-from workbench.saving.values import Unwritable, joined, text
+from workbench.saving.values import Unwritable, joined
 from workbench.schema.schema import Arity
 
 
@@ -111,9 +111,8 @@ class NumpyFunction:
         if not hasattr(maker, "_fields"):
             return f"tuple({items})"
         kind = script.reserve(f"{writing.snake(name).title().replace('_', '')}Result", object())
-        script.blocks.append(
-            f"{kind} = {script.module('collections')}.namedtuple({text(kind)}, {script.spell(list(maker._fields), '')})"
-        )
+        making = f"{script.module('collections')}.namedtuple"
+        script.blocks.append(f"{kind} = {script.spell.call(making, '', kind, list(maker._fields))}")
         return f"{kind}._make({items})"
 
     def write(self, name: str) -> None:

@@ -52,7 +52,7 @@ class _CaseSpeller(Speller):
                 str(value.storage_offset() % 1024),
             )
             if type(value).__name__ != "Parameter":
-                return joined(f"{strided}(", made) + ".requires_grad_()" * value.requires_grad
+                return joined(f"{strided}(", made) + ".requires_grad_()" * bool(value.requires_grad)
         return super()._array(value, hint)
 
 
@@ -96,7 +96,11 @@ class Tests:
                     function,
                 )
         function, _, given_as = call.partition("(")
-        if not lines and given_as[:-1].split(", ") == first + writing.passed_on(signature) and reference is definition.code:
+        if (
+            not lines
+            and given_as[:-1].split(", ") == first + writing.passed_on(signature)
+            and reference is definition.code
+        ):
             return function
         name = script.reserve(f"expected_{stem}", object())
         script.blocks.append(
@@ -115,9 +119,8 @@ class Tests:
         )
         if not hasattr(reference, "load_state_dict"):
             return [f"self = {self._home}.{layer}"]
-        return [
-            f"{self.script.written(reference)}.load_state_dict({self._home}.{layer}.state_dict(), strict=False)"
-        ]
+        state = f"{self._home}.{layer}.state_dict()"
+        return [f"{self.script.written(reference)}.load_state_dict({state}, strict=False)"]
 
     def _case(self, op: Op, stem: str, case: Case) -> str:
         script, name = self.script, self.script.reserve(f"{stem}_{case.name}", object())
@@ -155,10 +158,12 @@ class Tests:
         refuses = any(each.is_failure and each.observed.refusal for each in found)
         marks, pytest = "", script.pytest() if devices or refuses else ""
         if devices:
-            skip = f'{pytest}.mark.skipif(not {script.module("torch")}.cuda.is_available(), reason="needs a GPU")'
             if "cuda" in devices:
+                has_gpu = f"{script.module('torch')}.cuda.is_available()"
+                skip = f'{pytest}.mark.skipif(not {has_gpu}, reason="needs a GPU")'
                 script.helper(f'GPU = {pytest}.param(\n    "cuda",\n    marks={skip},\n)')
-            marks = f'@{pytest}.mark.parametrize("device", [{", ".join("GPU" if d == "cuda" else text(d) for d in devices)}])\n'
+            listed = ", ".join("GPU" if each == "cuda" else text(each) for each in devices)
+            marks = f'@{pytest}.mark.parametrize("device", [{listed}])\n'
         for case in found:
             make, observed = self._case(op, stem, case), case.observed
             results, options = (
@@ -212,4 +217,5 @@ class Tests:
                 )
 
     def text(self) -> str:
-        return f'"""Tests of {self._stem}.py, on its examples and on the calls that have failed."""\n\n{self.script.text()}'
+        about = f"Tests of {self._stem}.py, on its examples and on the calls that have failed."
+        return f'"""{about}"""\n\n{self.script.text()}'

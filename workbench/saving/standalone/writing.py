@@ -44,7 +44,7 @@ def call(script: Script, function: str, args: Iterable[Any], kwargs: Mapping[str
 def asking(
     script: Script, schema: Schema, form: Any, function: str, *leading: Text, spec: str = ""
 ) -> str:
-    """Return the call of a NumPy op's rule or kernel. `spec` is a function to put each input through."""
+    """Return the call of a NumPy op's rule or kernel. Each input goes through `spec`, if given."""
     inputs = (
         (p.arity is Arity.DYNAMIC, f"{spec}({p.name})" if spec else p.name) for p in schema.inputs
     )

@@ -105,7 +105,7 @@ def touched(access: Access, contested: int | None = None) -> tuple[Array, str]:
 
 
 def drawn(pixels: Array, label: str, style: str) -> Markup:
-    image.imsave(png := io.BytesIO(), pixels, format="png", metadata={"Software": None})
+    image.imsave(png := io.BytesIO(), pixels, format="png")
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     return element(
         "img",

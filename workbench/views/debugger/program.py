@@ -47,7 +47,7 @@ class ProgramPanel:
         self._launches = parts.row(parts.label("Launch"), self._launch, self._program.widget)
         self._costs = widgets.VBox([parts.heading("Memory traffic of the launch"), self._traffic])
         self._steps, self.is_open = Steps([]), False
-        #: The chosen line as it can be found after an edit: its function, its text and its number there.
+        #: To find the chosen line after an edit: its function, its text and its number there.
         self._anchor = "", "", 0
         both = widgets.HBox(
             [self._source.add_class("wb-source"), self._variables.add_class("wb-values")]
@@ -186,7 +186,7 @@ class ProgramPanel:
                     rival = next(
                         (each for each in rivals if conflict.offset in each.values), access
                     )
-                    who = f"It races with program {theirs.program}, at line {theirs.line.number}, which"
+                    who = f"It races with program {theirs.program}. Line {theirs.line.number} there"
                     return join(
                         _access("It", access, conflict.offset), _access(who, rival, conflict.offset)
                     )

@@ -20,7 +20,7 @@ from workbench.schema.dtypes import Array
 from workbench.views import parts
 from workbench.views.debugger import pictures
 
-#: Of the places to click along each side of a picture. One that has several elements takes the worst.
+#: The places to click along a picture's side. One that has several elements takes the worst.
 _MOST_TARGETS = 32
 _numbers = itertools.count()
 
@@ -81,7 +81,7 @@ class ResultsPanel:
 
     def _change_result(self) -> None:
         wrong = self._inspection.ask(Session.wrong) or ()
-        worst = next((each.index for each in wrong if each.label == self._label.value), ())
+        worst = next((each.worst for each in wrong if each.label == self._label.value), ())
         self._index.offer(self._shape, worst or [0] * len(self._shape))
         self.select()
 

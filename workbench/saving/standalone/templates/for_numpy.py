@@ -31,7 +31,7 @@ def _filled(gradients, outputs):
 class Spec:
     """The shape and dtype of an array."""
 
-    shape: tuple
+    shape: tuple[int, ...]
     dtype: np.dtype
 
     def __post_init__(self):

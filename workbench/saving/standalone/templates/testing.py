@@ -15,7 +15,7 @@ def _pattern(shape):
 
 
 def _assert_close(found, expected, exact=None):
-    """Each is the values, the gradients, the spacing of the dtype and the largest input.
+    """Each has the values, the gradients, the dtype's spacing and the largest input.
 
     The op may err a few times as much as the reference does against `exact` results.
     Where the reference is not finite, it may give anything.
@@ -69,7 +69,7 @@ def _strided(array, strides):
 
 
 def _numpy_results(function, args, kwargs, wide=False, slope=False, mutated=False):
-    """With `slope`, the gradient is that along one direction, by `vjp` or differences."""
+    """With `slope`, the gradient is one slope, by `vjp` or else by differences."""
 
     def is_float(x):
         return isinstance(x, np.ndarray) and x.dtype.kind == "f"

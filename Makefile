@@ -81,8 +81,8 @@ sweep: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SWEEP=1 $(BIN)/pytest $(PARALLEL) tests/hosted/test_no_false_alarms.py tests/checks/test_zoo.py
 
 # The checker on other people's code.
-accuracy: $(VENV)/.installed $(VENV)/.group-frameworks
-	for each in $(or $(ONLY),pytorch liger mutants releases); do $(BIN)/python -m accuracy.$$each || exit; done
+accuracy: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks $(VENV)/helion
+	for each in $(or $(ONLY),pytorch liger mutants releases suite helion); do $(BIN)/python -m accuracy.$$each || exit; done
 
 lint: $(VENV)/.installed $(VENV)/.group-lint
 	$(BIN)/ruff check
@@ -133,6 +133,9 @@ $(VENV)/triton-%: | $(VENV)/.created
 
 $(VENV)/ttsem: | $(VENV)/.created
 	$(PIP) --no-deps --ignore-requires-python --target $@ ttsem==0.1.0 triton==3.8.0
+
+$(VENV)/helion: | $(VENV)/.created
+	$(PIP) --target $@ helion==1.4.0
 
 # Only for its C header, which the wheel lacks.
 $(VENV)/onnxruntime: | $(VENV)/.created

@@ -48,5 +48,5 @@ def run() -> None:
     print("\nLiger's tests of softmax and LayerNorm, on one Triton with caches warm")
     peer = {"PYTHONPATH": str(PEER), "OMP_NUM_THREADS": "1"}
     ours = min(_suite("workbench", "run", "-m", **peer) for _ in range(2))
-    times = {"ttsem": _suite("ttsem.sanitize", "-m", **peer), "workbench run": ours}
+    times = {"ttsem": _suite("ttsem.sanitize", **peer), "workbench run": ours}
     report("The whole command", times, {"workbench run": 0.1})

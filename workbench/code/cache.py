@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 MAX_BYTES = 128 * 2**20
-_DIGEST_BYTES, _SMALL_BYTES = 32, 12_000
+_DIGEST_BYTES = 32
+#: The share of the limit that may be written before the next trim, which looks at every entry.
+_untrimmed_share = 0.0
 
 
 class Built(NamedTuple):
@@ -66,13 +68,16 @@ def fetch(key: str) -> Built | None:
 
 
 def store(key: str, built: Built) -> None:
+    global _untrimmed_share
     body = json.dumps(built.read).encode() + b"\n" + built.binary
     with contextlib.suppress(OSError):
         _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as file:
             file.write(hashlib.sha256(key.encode() + body).digest() + body)
         os.replace(file.name, _folder() / key)
-        if len(body) > _SMALL_BYTES or key.startswith("00"):  # Trimming looks at every entry.
+        _untrimmed_share -= len(body) / MAX_BYTES
+        if _untrimmed_share < 0:
+            _untrimmed_share = 0.01
             _trim()
 
 

@@ -189,13 +189,11 @@ def registers_of(compiled: Any) -> tuple[int, int]:
     return (int(found[1]), int(found[2]) // 4) if found else (0, 0)
 
 
-@contextlib.contextmanager
-def without_own_interpreter() -> Iterator[None]:
+def without_own_interpreter(undo: contextlib.ExitStack) -> None:
     """Ignore TRITON_INTERPRET, with which kernels would run in Triton's interpreter, unchecked."""
-    with triton.knobs.runtime.scope():
-        if triton.knobs.runtime.interpret:
-            triton.knobs.runtime.interpret = False
-        yield
+    if (knobs := triton.knobs.runtime).interpret:
+        undo.callback(setattr, knobs, "interpret", True)
+        knobs.interpret = False
 
 
 def forget_device() -> None:

@@ -39,7 +39,7 @@ def simulating(gpu: gpus.Gpu) -> contextlib.ExitStack:
         if not before[0]:
             later = stack.enter_context(contextlib.ExitStack())
             stack.enter_context(replacing.Replaced(lambda: _replacements(later)))
-            stack.enter_context(frontend.without_own_interpreter())
+            frontend.without_own_interpreter(stack)
             observers.everywhere.append(hazards.Strict())
             stack.callback(observers.everywhere.clear)
             tensors.AsIfCuda().__enter__()

@@ -121,6 +121,8 @@ $(VENV)/.created:
 
 $(VENV)/.group-%: pyproject.toml $(VENV)/.created
 	$(PIP) --group $*
+	@# JupyterLab brings it, and it adds over a second to each process that imports nbformat.
+	$(if $(filter frameworks,$*),$(BIN)/python -m pip uninstall --quiet --yes rfc3987-syntax)
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.group-build CMakeLists.txt $(NATIVE) workbench/frontends/pytest_plugin.py

@@ -45,9 +45,7 @@ def _moving() -> None:
         field.value = head
         seconds.append(time.perf_counter() - start)
     median = sorted(seconds)[len(seconds) // 2]
-    print(
-        f"\nDrawing another program of flash attention: {1000 * median:.0f} ms (target 200)"
-    )
+    print(f"\nDrawing another program of flash attention: {1000 * median:.0f} ms (target 200)")
 
 
 def run() -> None:

@@ -72,10 +72,10 @@ def test_importing_loads_nothing_heavy_but_numpy(python):
 
 
 @pytest.mark.heavy
-def test_an_installed_wheel_runs_the_readme(from_wheel, tmp_path):
+def test_an_installed_wheel_runs_the_manuals_examples(from_wheel, tmp_path):
     python = from_wheel
-    for page in ("README.md", "docs/cpp.md"):
-        subprocess.run([python, "-c", blocks(ROOT / page)[-1]], check=True, cwd=tmp_path)
+    for page in ("docs/editing.md", "docs/cpp.md"):
+        subprocess.run([python, "-c", blocks(ROOT / page)[0]], check=True, cwd=tmp_path)
     copy = "from workbench.frontends.lab import *; copy_notebooks(Path())"
     subprocess.run([python, "-c", copy], check=True, cwd=tmp_path)
     assert (tmp_path / "tour.ipynb").exists()

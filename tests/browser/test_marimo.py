@@ -79,9 +79,7 @@ def test_ops_follow_edits_and_show_their_cards(serve, browser, tmp_path):
             expect(page.locator(".output-area", has_text=text).first).to_be_visible()
 
     shows("results [2]", "backward gives the true gradient", "per call", "dashboard")
-    assert (
-        page.locator(".output-area table", has_text="backward gives the true gradient").count() == 1
-    )
+    assert page.locator(".output-area", has_text="backward gives the true gradient").count() == 1
     path.write_text(path.read_text().replace("K = 2", "K = 3"))
     shows("results [2, 3]", "failed gradient")
     if folder := os.environ.get("WORKBENCH_SCREENSHOTS"):

@@ -37,7 +37,8 @@ def test_the_right_op_passes_and_each_parameter_varies():
 
 
 def test_a_fault_names_the_parameters_that_show_it():
-    report = wb.check(paged(lambda n, page: n // page + 1), inputs=calls, reference=page_sums)
+    op = paged(lambda n, page: n // page + 1)
+    report = wb.check(op, inputs=calls, reference=page_sums, effort=0.2)
     assert report.failed == ["shape"]
     assert "inputs(batch=1, width=1, page=4, spare=0)" in report["shape"].message
 

@@ -53,7 +53,7 @@ def doubled(x):
 )
 def test_sound_code_passes_and_the_configuration_stays(target, args):
     before = dict(jax.config.values)
-    report = wb.check(target, args, reference=target)
+    report = wb.check(target, args, reference=target, effort=0.25)  # Each shape costs a compile.
     assert report.ok and report["reference"].status == "passed", report
     assert jax.config.values == before and jnp.ones(1).dtype == jnp.float32
 

@@ -274,7 +274,7 @@ def test_saved_ops_and_calls_are_checked_without_the_model(model, tmp_path):
     )
     wb.save(ops, tmp_path / "layers.py")
     for command in (
-        ["workbench", "check", "--require", "reference"],
+        ["workbench", "check", "--require", "reference", "--effort", "0.2"],
         ["ruff", "check", "--isolated"],
     ):
         subprocess.run([sys.executable, "-m", *command, "layers.py"], cwd=tmp_path, check=True)

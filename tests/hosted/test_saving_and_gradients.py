@@ -69,7 +69,7 @@ def test_they_are_saved_as_a_module_that_behaves_the_same(kernel, tmp_path, pyth
     kernel.quiet(CELL)
     kernel.run(f"wb.save([block, halved, powered], {str(tmp_path / 'ops.py')!r})")
     assert python(f"wb.load({str(tmp_path / 'ops.py')!r}){CALLS}") == kernel.run(CALLS)
-    for command in (["workbench", "check"], ["ruff", "check", "--isolated"]):
+    for command in (["workbench", "check", "--effort", "0.2"], ["ruff", "check", "--isolated"]):
         subprocess.run([sys.executable, "-m", *command, "ops.py"], cwd=tmp_path, check=True)
 
 

@@ -10,6 +10,7 @@ import torch
 import workbench as wb
 from workbench.checks.origins import patterns
 from workbench.debugging import session
+from workbench.interpreter import stepping
 
 from . import planted as module
 from .planted import Double, planted, reference
@@ -121,6 +122,7 @@ def test_pytorch_code_shows_its_lines_and_the_first_nan_of_the_backward():
 
 def test_a_kernel_that_faults_races_or_never_ends_still_opens(monkeypatch):
     monkeypatch.setattr(session, "_MOST_WORK", 2**24)
+    monkeypatch.setattr(stepping, "MOST_STEPS", 1000)
     for fault, words, drawn in (
         ("overrun", "loads outside 'x'", "out of bounds"),
         ("race", "which program (0, 0) writes", "It races with program"),

@@ -10,6 +10,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.experimental import gluon
 from triton.language.extra import libdevice
 from triton.language.math import rsqrt
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -103,6 +104,8 @@ def test_low_precision_rounds_and_saturates_as_hardware_does():
 def test_what_cannot_run_is_an_error_and_never_a_number():
     with pytest.raises(wb.UnsupportedError, match=r"(?s)inline assembly.*test_running.py:\d+"):
         run(apply, X, F="assembly")
+    with pytest.raises(wb.UnsupportedError, match="apply is a Gluon kernel"):
+        run(gluon.jit(apply.fn), X, F="math")
 
 
 @triton.heuristics({"B": lambda given: triton.next_power_of_2(given["n"])})

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.schema.dtypes import Array, is_inexact
@@ -24,6 +23,10 @@ def widen(array: Array) -> Array:
 
 @functools.cache
 def finfo(dtype: np.dtype[Any]) -> Any:
+    if dtype.type.__module__ != "ml_dtypes":  # Which takes half a second to import.
+        return np.finfo(dtype)
+    import ml_dtypes
+
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 

@@ -69,6 +69,8 @@ def is_descriptor(value: Any) -> bool:
 def binder_of(kernel: Any, gpu: Gpu) -> Callable[..., Any]:
     """Return a function that gives a launch's named arguments, specialisation and options."""
     check_release()
+    if kernel.is_gluon():
+        raise errors.UnsupportedError(f"{kernel.__name__} is a Gluon kernel, and needs a real GPU.")
     return create_function_from_signature(kernel.signature, kernel.params, _backend(gpu))  # type: ignore[no-any-return]
 
 

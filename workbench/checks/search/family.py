@@ -25,6 +25,7 @@ from workbench.errors import CallError
 from workbench.runtime import isolation
 from workbench.runtime.examples import choices_of
 from workbench.schema.arrays import describe
+from workbench.schema.dtypes import is_inexact
 
 #: The memory that a generated case may take, besides some multiple of its example's.
 MOST_BYTES = 2**30
@@ -93,8 +94,8 @@ def call_of(
     if (made := _made(subject, family, case)) is None:
         return None
     domains: dict[str, Domain] = {}
-    for label in made.tensors:
-        if isinstance(found := read_domain(made, label), Floats):
+    for label, tensor in made.tensors.items():
+        if is_inexact(tensor.dtype) and isinstance(found := read_domain(made, label), Floats):
             known = family.domains.get(label)
             domains[label] = (
                 replace(found, low=known.low, high=known.high)

@@ -89,6 +89,7 @@ def main() -> None:
 # The plugin
 
 
+@pytest.hookimpl(trylast=True)  # After any selection by -k.
 def pytest_collection_modifyitems(items: list[Any]) -> None:
     drawn = sorted(items, key=lambda each: hashlib.sha256(each.nodeid.encode()).digest())
     done = outcomes_in(Path(os.environ["OUTCOMES"]))

@@ -37,6 +37,10 @@ def test_tensors_are_where_they_asked_to_be(k):
         assert torch.nn.Linear(2, 2).weight.is_cuda
     with pytest.raises(RuntimeError, match="same device"):
         x + host
+    with pytest.raises(RuntimeError, match="indices should be either on cpu"):
+        host[x.long()]
+    with pytest.raises(RuntimeError, match="'cuda' device type for generator"):
+        torch.randn(2, device="cuda", generator=torch.Generator())
     with pytest.raises(TypeError, match="cpu"):
         x.numpy()
     with pytest.raises(ValueError, match="cpu tensor"):
@@ -72,6 +76,14 @@ def test_streams_events_properties_and_memory(k):
     assert ["mean nothing" in str(each.message) for each in said] == [True]
     with pytest.raises(wb.UnsupportedError, match="NCCL needs a real GPU"):
         torch.distributed.init_process_group("nccl")
+
+
+@pytest.mark.filterwarnings("ignore:CUDA is simulated")
+def test_the_profiler_records_the_cpu_quietly(k, capfd):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as recorded:
+        torch.ones(2, device="cuda").sum()
+    assert "aten::sum" in recorded.key_averages().table()
+    assert "CUDA event" not in capfd.readouterr().err
 
 
 def test_a_fault_is_raised_at_the_kernels_line_on_any_thread(k):

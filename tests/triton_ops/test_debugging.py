@@ -161,3 +161,12 @@ def test_it_follows_an_edit_at_the_same_place_and_changes_nothing(kernel):
         == "(True, True)"
     )
     assert kernel.run("torch.equal(state, torch.get_rng_state()), x.grad") == "(True, None)"
+
+
+def test_a_failure_opens_with_the_upstream_gradient_that_it_had():
+    class Square(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: (ctx.save_for_backward(x), x * x)[1])
+        backward = staticmethod(lambda ctx, grad: grad * ctx.saved_tensors[0])
+
+    report = wb.check(Square, (torch.linspace(0.1, 1, 40),), reference=torch.square, effort=0.1)
+    assert report["gradient"].message.partition(" in the reference")[0] in repr(report.debug())

@@ -69,9 +69,10 @@ class Inspection:
         kernel: str = "",
         seed: int = 0,
         scales: Scales = Scales(),  # noqa: B008
+        is_given: bool = True,
     ) -> None:
         """By default, the call is the last example, and the kernel is the one that calls run."""
-        self.subject, self._kernel, self._more = subject, kernel, (seed, scales)
+        self.subject, self._kernel, self._more = subject, kernel, (seed, scales, is_given)
         self._call = call or _example_of(subject)
         self._code = _following(target), _following(reference)
         self._seen, self._has_changed = (target, reference), False
@@ -216,7 +217,8 @@ class Launch:
         The kernel's name.
     grid : tuple of three ints
     arguments : dict
-        By name, as they were before the launch. Tensors are NumPy arrays.
+        By name, as they were before the launch. Tensors are NumPy arrays, in which
+        memory that nothing has written holds 77.
     """
 
     def __init__(self, inspection: Inspection, index: int, facts: Launched) -> None:

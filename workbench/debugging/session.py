@@ -50,12 +50,14 @@ class _Patience(Observer):
 
 class Session:
     def __init__(
-        self, subject: Subject, call: Call, kernel: str, seed: int, scales: Scales
+        self, subject: Subject, call: Call, kernel: str, seed: int, scales: Scales, is_given: bool
     ) -> None:
         self._subject, self._kernel = subject.take_over(), kernel
         if subject.interprets and not state.whole:  # Only kernels on the CPU can be looked into.
             call = call.each(lambda tensor: replace(tensor, device="cpu"))
-        self._trial = Trial(subject, call, seed, scales, True, has_reference=subject.has_reference)
+        self._trial = Trial(
+            subject, call, seed, scales, is_given, has_reference=subject.has_reference
+        )
         self._is_torch, self._patience = subject.runner.library == "torch", _Patience()
 
     def _again(self, *observers: Observer, **how: Any) -> Run:

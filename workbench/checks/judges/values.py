@@ -329,7 +329,7 @@ def nonfinite(trial: Trial, kernel: str) -> Findings:
         if is_fault:
             yield Finding("nonfinite", message, label, arrays=both, picture=picture, wrong=wrong)
         else:
-            yield Finding("nonfinite", message, "differs", "remark")
+            yield Finding("nonfinite", f"{message}. Either can be right", "differs", "remark")
 
 
 def _is_elementwise_mix(want: Array, low: Array, high: Array) -> bool:

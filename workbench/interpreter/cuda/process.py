@@ -11,7 +11,7 @@ import torch
 from torch.utils import checkpoint, cpp_extension
 
 from workbench.interpreter import frontend, gpus, hazards, launching, observers
-from workbench.interpreter.cuda import placement, replacing, runtime, state, tensors
+from workbench.interpreter.cuda import placement, replacing, runtime, state, tensors, timing
 from workbench.interpreter.cuda.replacing import Replacement
 
 #: The versions that PyTorch then says it was built with.
@@ -75,6 +75,7 @@ def _replacements(stack: contextlib.ExitStack) -> Iterator[Replacement]:
     compared = {"default": lambda x: {"shape": x.shape, "dtype": x.dtype}}
     yield checkpoint, _COMPARED, getattr(checkpoint, _COMPARED) | compared
     yield from (*_threads(), *_backward_passes(), *_custom_ops(), *_refusals(), _compiler(stack))
+    yield _profiler()
 
 
 def _empty_strided(shape: Any, strides: Any, dtype: Any) -> Any:
@@ -187,6 +188,20 @@ def _refusals() -> Iterator[Replacement]:
     yield cpp_extension, "_jit_compile", building
     if join:
         yield torch.distributed, "init_process_group", joining
+
+
+def _profiler() -> Replacement:
+    """Return what has it record only the CPU, where it would log an error for each op."""
+    begin = torch.autograd.profiler.profile.__init__
+
+    @functools.wraps(begin)
+    def beginning(*args: Any, **kwargs: Any) -> None:
+        if kwargs.pop("use_cuda", False) | (kwargs.get("use_device") == "cuda"):
+            timing.warn_once()
+            kwargs |= {"use_device": None, "use_cpu": True}
+        begin(*args, **kwargs)
+
+    return torch.autograd.profiler.profile, "__init__", beginning
 
 
 def _compiler(stack: contextlib.ExitStack) -> Replacement:

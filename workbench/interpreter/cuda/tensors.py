@@ -46,6 +46,7 @@ _MIXING = _named(
     "is_same_size is_set_to _has_compatible_shallow_copy_type result_type ctc_loss tensor_split "
     "_pack_padded_sequence _pad_packed_sequence lstm gru rnn_tanh rnn_relu new_tensor module_load",
 ) | {Tensor.data.__set__, Tensor.backward, torch.autograd.backward}
+_INDEXING = {Tensor.__getitem__, Tensor.__setitem__}
 #: CUDA's autocast runs them in float32, and the CPU's does not.
 _IN_FLOAT32 = _named(
     (Tensor, torch, functional),
@@ -86,6 +87,12 @@ def _lands_on_gpu(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     if not (on_gpu and on_host):
         return on_gpu
     name = getattr(function, "__name__", "")
+    if function in _INDEXING and not is_on_gpu(args[0]):
+        indices = args[1] if type(args[1]) is tuple else args[1:2]
+        if any(is_on_gpu(each) and each.dim() for each in _tensors_in(indices)):
+            raise RuntimeError(
+                "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
+            )
     if function in _MIXING or name.startswith(("_foreach", "_fused")):
         return is_on_gpu(next(_tensors_in((*args, *kwargs.values()))))
     if _is_custom_op(function):
@@ -124,6 +131,8 @@ def call(simulation: state.Simulation, function: Any, args: Any, kwargs: dict[st
         return (halves.run if "out_dtype" in kwargs else _run)(function, args, kwargs)
     if device is None:
         on_gpu = _lands_on_gpu(function, args, kwargs)
+    if on_gpu and kwargs and type(kwargs.get("generator")) is torch._C.Generator:
+        raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
     if on_gpu and function in _IN_FLOAT32 and torch.is_autocast_enabled("cuda"):
         args = [each.float() if _is_half(each) and "dtype" not in kwargs else each for each in args]
     result = (halves.run if on_gpu and function in halves.FUNCTIONS else _run)(

@@ -11,7 +11,7 @@ from workbench import errors
 
 
 @functools.cache
-def _warn_once() -> None:
+def warn_once() -> None:
     errors.warn("CUDA is simulated, so the times that are reported mean nothing.")
 
 
@@ -23,7 +23,7 @@ class Event:
         self._time = time.perf_counter()
 
     def elapsed_time(self, end_event: "Event") -> float:
-        _warn_once()
+        warn_once()
         return 1000 * (end_event._time - self._time)
 
     def query(self) -> bool:

@@ -132,7 +132,8 @@ class HostedFunction:
 
     @functools.cached_property
     def _first_call(self) -> str:
-        return self._as_written(self._definition.code, FIRST, takes_module=self._target.is_method)
+        name = "triton" if FIRST in self._target.triton else FIRST
+        return self._as_written(self._definition.code, name, takes_module=self._target.is_method)
 
     @functools.cached_property
     def _first(self) -> str:

@@ -20,7 +20,8 @@ def verify(module: Path, trials: list[tuple[Any, ...]]) -> None:
     command = [sys.executable, "-P", "-m", __name__, str(module), str(question)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        problem = done.stderr[-1500:].strip().replace(f"{module.parent}{os.sep}", "")
+        lines = done.stderr.replace(f"{module.parent}{os.sep}", "").splitlines()
+        problem = "\n".join(lines[-6:])
         raise UnsupportedError(
             f"Nothing was saved, since the module does not run alone:\n{problem}"
         )

@@ -61,7 +61,14 @@ def debugger_of(origin: reproducer.Origin, failure: Failure) -> "Debugger":
         runner_for(op, op._program(), reference), [], None, origin.rtol, origin.atol, gpu=origin.gpu
     )
     inspection = Inspection(
-        subject, target, origin.reference, call, finding.kernel, failure._seed, failure._scales
+        subject,
+        target,
+        origin.reference,
+        call,
+        finding.kernel,
+        failure._seed,
+        failure._scales,
+        failure._is_example,
     )
     return Debugger(inspection, finding.key)
 

@@ -28,6 +28,11 @@ CAUSES = {
     r"allocate memory|MemoryError|bad_alloc": ("too large", "it needs more than 6 GiB"),
     r"Timeout \(>": ("too slow", f"it needs more than {_SECONDS} s"),
     r"needs a real GPU|cannot run without a GPU": ("needs a GPU", "the error says so"),
+    r"test_monkey_patch.*def forward": ("order", "an earlier test has patched the model's class"),
+    r"(_norm|cross_entropy)\.py.*(allclose|mismatched)": (
+        "tolerance",
+        "a long sum differs from that of PyTorch's CPU kernel by more than the test allows",
+    ),
 }
 
 

@@ -14,7 +14,9 @@ from accuracy import suite
 from benchmarks.interpreter import PEER
 from benchmarks.timing import report
 
-_TESTS = ["test/transformers/test_softmax.py", "test/transformers/test_layer_norm.py"]
+#: ttsem cannot collect some of the other files.
+_TESTS = ["test/transformers/test_layer_norm.py", "test/transformers/test_group_norm.py"]
+_TESTS += ["-k", "not (large or 2048 or 4096 or 8192)"]
 
 
 def _add(size: int, number: int) -> dict[str, float]:
@@ -36,7 +38,7 @@ def _suite(*runner: str, **environment: str) -> float:
     )
     print(
         f"  {runner[0]}:",
-        *(x for x in done.stdout.splitlines() if " passed" in x or " failed" in x),
+        *(x for x in done.stdout.splitlines()[-3:] if " passed" in x or " failed" in x),
     )
     return time.perf_counter() - start
 
@@ -45,7 +47,7 @@ def run() -> None:
     torch.set_num_threads(1)
     report("x + x on 1M elements", _add(2**20, 50), {"simulated": 1.1})
     report("x + x on 8 elements (the target is 10 us more)", _add(8, 2000))
-    print("\nLiger's tests of softmax and LayerNorm, on one Triton with caches warm")
+    print("\nLiger's tests of LayerNorm and GroupNorm, on one Triton with caches warm")
     peer = {"PYTHONPATH": str(PEER), "OMP_NUM_THREADS": "1"}
     ours = min(_suite("workbench", "run", "-m", **peer) for _ in range(2))
     times = {"ttsem": _suite("ttsem.sanitize", **peer), "workbench run": ours}

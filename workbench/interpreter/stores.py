@@ -46,11 +46,11 @@ class Stores(Observer):
         for buffer in filter(execution.may_write, execution.reached):
             if (key := _key(buffer)) not in self._written and buffer.size and buffer.itemsize <= 8:
                 count = buffer.bytes // buffer.itemsize
-                self._written[key] = _Written(
-                    buffer, np.zeros(count, np.int64), _bits(buffer).copy()
-                )
-            if written := self._written.get(key):
+                zeros = np.zeros(count, np.int64), np.zeros(count, _bits(buffer).dtype)
+                self._written[key] = _Written(buffer, *zeros)
+            elif written := self._written.get(key):
                 written.owners[written.left != _bits(buffer)] = 0
+            if written := self._written.get(key):
                 execution.owners[buffer] = written.owners
         execution.owner = min(len(self.executions), 2**15 - 1) << _LAUNCH
 

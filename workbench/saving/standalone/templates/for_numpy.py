@@ -6,6 +6,8 @@ import numpy as np
 
 def _as_arrays(*inputs):
     """Convert array-likes. A bare number takes the dtype of the arrays."""
+    if {*map(type, inputs)} == {np.ndarray}:
+        return inputs
     given = [x for x in inputs if x is not None and type(x) not in (int, float)]
     dtypes = [np.asarray(x).dtype for x in given]
 
@@ -35,7 +37,8 @@ class Spec:
     dtype: np.dtype
 
     def __post_init__(self):
-        self.shape = tuple(self.shape) if np.iterable(self.shape) else (self.shape,)
+        if not isinstance(self.shape, tuple):
+            self.shape = tuple(np.ravel(self.shape).tolist())
         self.dtype, self.ndim = np.dtype(self.dtype), len(self.shape)
         self.size = math.prod(self.shape)
 
@@ -55,6 +58,14 @@ def _run_cpp(run, inputs, like, attributes, mutated=()):
 
     It takes contiguous arrays, and computes half precision in float32.
     """
+    arrays = *inputs, *like
+    if (
+        all(hasattr(x, "dtype") and x.dtype.itemsize != 2 for x in arrays)
+        and not mutated
+    ):
+        outputs = [np.empty(y.shape, y.dtype) for y in like]
+        run(*[np.asarray(x, None, "C") for x in inputs], *outputs, *attributes)
+        return outputs
 
     def wide(dtype):
         return np.float32 if dtype.itemsize == 2 and dtype.kind in "fV" else dtype

@@ -4,10 +4,14 @@ from torch.utils import _pytree as pytree
 
 
 def _tensors_in(value):
+    if isinstance(value, torch.Tensor):
+        return [value]
     return [x for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor)]
 
 
 def _with_tensors(value, tensors):
+    if isinstance(value, torch.Tensor):
+        return tensors[0]
     rest = iter(tensors)
     return pytree.tree_map_only(torch.Tensor, lambda _: next(rest), value)
 
@@ -81,6 +85,9 @@ def _with_gradient_of(original, kernel, *args):
         same = _tensors_in(original(*args))
         outputs = _Attach.apply(lambda _, __, grads: grads, _tensors_in(out), *same)
         return _with_tensors(out, outputs)
+    tensors = [x for each in args for x in _tensors_in(each)]
+    if not (any(x.requires_grad for x in tensors) or _modules_in(args)):
+        return out
     calling = _Calling(original, args)
     names = [name for name, _ in calling.named_parameters()]
 
@@ -100,7 +107,7 @@ def _with_gradient_of(original, kernel, *args):
         )
         return [next(found) if x.requires_grad else None for x in inputs]
 
-    inputs = *calling.parameters(), *_tensors_in(args)
+    inputs = *calling.parameters(), *tensors
     return _with_tensors(out, _Attach.apply(gradients, _tensors_in(out), *inputs))
 
 

@@ -28,7 +28,7 @@ test: $(VENV)/.installed $(VENV)/.group-test test-native
 test-all: test test-sanitized $(VENV)/.group-frameworks $(VENV)/onnxruntime
 	$(CXX) -std=c++17 -fsyntax-only -I native -isystem $(ORT_HEADERS) tests/hosts/ort_layout.cc
 	$(BIN)/pytest --nbval $(PARALLEL) -m "heavy and not gpu"
-	$(MAKE) test-triton-3.6 TRITON_TESTS="tests/triton_ops -k 'not test_a_fault_is_caught and not test_liger'"
+	$(MAKE) test-triton-3.6 TRITON_TESTS="tests/triton_ops -k 'not (test_checks or test_liger)'"
 
 # On each older Triton that is supported. The main environment has the newest.
 TRITON_TESTS ?= tests/triton_ops
@@ -76,9 +76,10 @@ test-sanitized: $(VENV)/.installed $(VENV)/.group-test
 soak: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
 	WORKBENCH_SOAK=1 $(BIN)/pytest tests/stress --capture=no --verbose
 
-# The checker's false alarms: on JAX's own functions, and on the zoo under five seeds.
+# All the ops of which test-all checks a sample, and the zoo under five seeds.
 sweep: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
-	WORKBENCH_SWEEP=1 $(BIN)/pytest $(PARALLEL) tests/hosted/test_no_false_alarms.py tests/checks/test_zoo.py
+	WORKBENCH_SWEEP=1 $(BIN)/pytest $(PARALLEL) tests/hosted/test_no_false_alarms.py tests/checks/test_zoo.py \
+		tests/hosted/test_torch_zoo.py tests/triton_ops/test_checks.py tests/triton_ops/test_liger.py
 
 # The checker on other people's code.
 accuracy: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks $(VENV)/helion

@@ -1,4 +1,6 @@
+import collections
 import gc
+import itertools
 import os
 import pickle
 import shutil
@@ -47,6 +49,20 @@ SHARE_NOTHING = {
     "test_no_false_alarms.py",
 }
 
+#: Each of these files checks a long list of ops. Only `make sweep` runs more than one in so many.
+SAMPLED = {
+    "test_torch_zoo.py": 2,
+    "test_checks.py": 2,
+    "test_liger.py": 3,
+    "test_no_false_alarms.py": 3,
+}
+
+
+def is_left_to_sweep(item, counts):
+    if os.getenv("WORKBENCH_SWEEP") or item.path.parent.name == "gpu":
+        return False
+    return next(counts[item.path, item.name.partition("[")[0]]) % SAMPLED.get(item.path.name, 1)
+
 
 def pytest_ignore_collect(collection_path, config):
     """`make test` installs no framework, so it must not even import the tests that need one."""
@@ -55,7 +71,11 @@ def pytest_ignore_collect(collection_path, config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    counts = collections.defaultdict(itertools.count)
+    left = [item for item in items if is_left_to_sweep(item, counts)]
+    config.hook.pytest_deselected(items=left)
+    items[:] = [item for item in items if item not in left]
     for item in items:
         # A file's tests stay in one process, as do all that need the one wheel.
         if "wheel" in item.name:

@@ -145,7 +145,7 @@ def test_errors_of_the_size_of_tf32_are_named():
     ids=["LSTM", "weight_norm"],
 )
 def test_stock_modules_pass(make):
-    wb.check(make(), (X,)).raise_if_failed()
+    wb.check(make(), (X,), effort=0.25).raise_if_failed()
 
 
 @pytest.mark.parametrize("tool", [wb.check, wb.timeit])

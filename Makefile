@@ -34,7 +34,7 @@ test-all: test test-sanitized $(VENV)/.group-frameworks $(VENV)/onnxruntime
 TRITON_TESTS ?= tests/triton_ops
 test-tritons: test-triton-3.6 test-triton-3.7 test-triton-3.8
 test-triton-%: $(VENV)/triton-% $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
-	PYTHONPATH=$(abspath $<) $(BIN)/pytest $(PARALLEL) $(TRITON_TESTS)
+	PYTHONPATH=$(abspath $<)/site-packages $(BIN)/pytest $(PARALLEL) $(TRITON_TESTS)
 .PRECIOUS: $(VENV)/triton-%
 
 test-gpu: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-frameworks
@@ -130,9 +130,9 @@ $(VENV)/.installed: $(VENV)/.group-build CMakeLists.txt $(NATIVE) workbench/fron
 	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD)/module --editable .
 	touch $@
 
-# Each is a folder to put in front of the path.
+# Each is a folder to put in front of the path. Outside a site-packages, code counts as the user's.
 $(VENV)/triton-%: | $(VENV)/.created
-	$(PIP) --no-deps --target $@ "triton==$*.*"
+	$(PIP) --no-deps --target $@/site-packages "triton==$*.*"
 
 $(VENV)/ttsem: | $(VENV)/.created
 	$(PIP) --no-deps --ignore-requires-python --target $@ ttsem==0.1.0 triton==3.8.0
